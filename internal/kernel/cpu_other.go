@@ -1,0 +1,3 @@
+package kernel
+
+func bestLoops(l loops) loops { return l }

@@ -1,0 +1,170 @@
+package kernel
+
+import (
+	"unsafe"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+)
+
+type (
+	signed   interface{ int8 | int16 | int32 | int64 }
+	unsigned interface {
+		uint8 | uint16 | uint32 | uint64
+	}
+	integer interface{ signed | unsigned }
+	float   interface{ float32 | float64 }
+	number  interface{ integer | float }
+)
+
+// view returns the elements in b. Every supported architecture loads and stores
+// them at any alignment.
+func view[T number](b []byte) []T {
+	size := int(unsafe.Sizeof(T(0)))
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/size)
+}
+
+// views returns the elements in dst, and as many of those in a and b.
+func views[T number](dst, a, b []byte) (d, x, y []T) {
+	d = view[T](dst)
+	return d, view[T](a)[:len(d)], view[T](b)[:len(d)]
+}
+
+func portableLoops() loops {
+	l := loops{name: "portable"}
+	addInteger[int8](&l, driver.Int8)
+	addInteger[int16](&l, driver.Int16)
+	addInteger[int32](&l, driver.Int32)
+	addInteger[int64](&l, driver.Int64)
+	addInteger[uint8](&l, driver.Uint8)
+	addInteger[uint16](&l, driver.Uint16)
+	addInteger[uint32](&l, driver.Uint32)
+	addInteger[uint64](&l, driver.Uint64)
+	addFloat[float32](&l, driver.Float32)
+	addFloat[float64](&l, driver.Float64)
+	half(driver.Float16).add(&l)
+	half(driver.BFloat16).add(&l)
+	l.convert[driver.Float32][driver.Float64] = convert[float32, float64]
+	l.convert[driver.Float64][driver.Float32] = convert[float64, float32]
+
+	bools := &l.combine[driver.Bool]
+	bools[driver.Min], bools[driver.BitAnd] = bitAnd, bitAnd
+	bools[driver.Max], bools[driver.BitOr] = bitOr, bitOr
+	return l
+}
+
+func addNumber[T number](l *loops, t driver.Type) {
+	ops := &l.combine[t]
+	ops[driver.Sum], ops[driver.Product] = sum[T], product[T]
+	ops[driver.Min], ops[driver.Max] = minimum[T], maximum[T]
+}
+
+func addInteger[T integer](l *loops, t driver.Type) {
+	addNumber[T](l, t)
+	l.combine[t][driver.BitOr], l.combine[t][driver.BitAnd] = bitOr, bitAnd
+	l.scale[t] = scaleInteger[T]
+}
+
+func addFloat[T float](l *loops, t driver.Type) {
+	addNumber[T](l, t)
+	l.scale[t], l.dots[t], l.blend[t] = scaleFloat[T], dots[T], blend[T]
+}
+
+func sum[T number](dst, a, b []byte) {
+	d, x, y := views[T](dst, a, b)
+	for i := range d {
+		d[i] = x[i] + y[i]
+	}
+}
+
+func product[T number](dst, a, b []byte) {
+	d, x, y := views[T](dst, a, b)
+	for i := range d {
+		d[i] = x[i] * y[i]
+	}
+}
+
+func minimum[T number](dst, a, b []byte) {
+	d, x, y := views[T](dst, a, b)
+	for i := range d {
+		d[i] = min(x[i], y[i])
+	}
+}
+
+func maximum[T number](dst, a, b []byte) {
+	d, x, y := views[T](dst, a, b)
+	for i := range d {
+		d[i] = max(x[i], y[i])
+	}
+}
+
+func bitOr(dst, a, b []byte) {
+	d, x, y := views[uint64](dst, a, b)
+	for i := range d {
+		d[i] = x[i] | y[i]
+	}
+	for i := 8 * len(d); i < len(dst); i++ {
+		dst[i] = a[i] | b[i]
+	}
+}
+
+func bitAnd(dst, a, b []byte) {
+	d, x, y := views[uint64](dst, a, b)
+	for i := range d {
+		d[i] = x[i] & y[i]
+	}
+	for i := 8 * len(d); i < len(dst); i++ {
+		dst[i] = a[i] & b[i]
+	}
+}
+
+func scaleFloat[T float](dst, src []byte, f float64) {
+	d, x, _ := views[T](dst, src, src)
+	factor := T(f)
+	for i := range d {
+		d[i] = x[i] * factor
+	}
+}
+
+func convert[To, From float](dst, src []byte) {
+	d := view[To](dst)
+	for i, x := range view[From](src)[:len(d)] {
+		d[i] = To(x)
+	}
+}
+
+func dots[T float](a, b []byte) (ab, aa, bb float64) {
+	var s laneSums
+	x, y, _ := views[T](a, b, b)
+	for i := range x {
+		s.add(i, float64(x[i]), float64(y[i]))
+	}
+	return s.fold()
+}
+
+func blend[T float](dst, a, b []byte, ca, cb float64) {
+	d, x, y := views[T](dst, a, b)
+	for i := range d {
+		d[i] = T(mix(ca, float64(x[i]), cb, float64(y[i])))
+	}
+}
+
+// mix returns ca*x + cb*y. Here and in laneSums, the conversions keep the
+// compiler from fusing a product into the sum.
+func mix(ca, x, cb, y float64) float64 { return float64(ca*x) + float64(cb*y) }
+
+// laneSums adds up dot products in the order that vector registers do.
+type laneSums struct{ ab, aa, bb [lanes]float64 }
+
+func (s *laneSums) add(i int, x, y float64) {
+	i &= lanes - 1
+	s.ab[i] += float64(x * y)
+	s.aa[i] += float64(x * x)
+	s.bb[i] += float64(y * y)
+}
+
+func (s *laneSums) fold() (ab, aa, bb float64) {
+	halves := func(v *[lanes]float64) float64 {
+		return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]))
+	}
+	return halves(&s.ab), halves(&s.aa), halves(&s.bb)
+}
