@@ -1,0 +1,161 @@
+package codec
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"unsafe"
+)
+
+var errCycle = errors.New("the value contains itself (a cycle)")
+
+type encoder struct {
+	buf   []byte
+	depth int
+	open  map[reference]bool // the references between the root and the current value
+}
+
+// reference identifies what a pointer, slice or map refers to.
+type reference struct {
+	typ reflect.Type
+	ptr unsafe.Pointer
+	len int
+}
+
+func (e *encoder) count(n int) { e.buf = binary.AppendUvarint(e.buf, uint64(n)) }
+
+func (e *encoder) string(s string) {
+	e.count(len(s))
+	e.buf = append(e.buf, s...)
+}
+
+// value appends v, which is addressable.
+func (e *encoder) value(p *plan, v reflect.Value) error {
+	if e.depth == maxDepth {
+		return errTooDeep
+	}
+	e.depth++
+	defer func() { e.depth-- }()
+
+	switch kind := v.Kind(); {
+	case p.marshaler != nil:
+		b, err := p.marshaler.encode(v.Addr().Interface())
+		e.count(len(b))
+		e.buf = append(e.buf, b...)
+		return err
+	case p.raw, kind == reflect.Bool:
+		e.buf = append(e.buf, memory(v, 1)...)
+	case kind == reflect.String:
+		e.string(v.String())
+	case kind == reflect.Array:
+		return e.elements(p.elem, v)
+	case kind == reflect.Struct:
+		for _, f := range p.fields {
+			if err := e.value(f.plan, f.of(v)); err != nil {
+				return under("."+f.name, err)
+			}
+		}
+	case v.IsNil():
+		e.count(0)
+	case kind == reflect.Interface:
+		return e.dynamic(v.Elem())
+	default:
+		return e.follow(p, v)
+	}
+	return nil
+}
+
+// follow appends a pointer, slice or map that is not nil.
+func (e *encoder) follow(p *plan, v reflect.Value) error {
+	ref := reference{typ: p.typ, ptr: v.UnsafePointer()}
+	if v.Kind() != reflect.Pointer {
+		ref.len = v.Len()
+	}
+	if !p.elem.raw || p.key != nil {
+		if e.open[ref] {
+			return errCycle
+		}
+		if e.open == nil {
+			e.open = make(map[reference]bool)
+		}
+		e.open[ref] = true
+		defer delete(e.open, ref)
+	}
+	e.count(ref.len + 1)
+	switch v.Kind() {
+	case reflect.Pointer:
+		return e.value(p.elem, v.Elem())
+	case reflect.Slice:
+		return e.elements(p.elem, v)
+	}
+	return e.entries(p, v)
+}
+
+func (e *encoder) elements(elem *plan, v reflect.Value) error {
+	if v.Len() == 0 || elem.least == 0 {
+		return nil
+	}
+	if elem.raw {
+		e.buf = append(e.buf, memory(v.Index(0), v.Len())...)
+		return nil
+	}
+	for i := range v.Len() {
+		if err := e.value(elem, v.Index(i)); err != nil {
+			return under(fmt.Sprintf("[%d]", i), err)
+		}
+	}
+	return nil
+}
+
+func (e *encoder) entries(p *plan, v reflect.Value) error {
+	before := e.buf
+	e.buf = nil
+	entries := make([][]byte, 0, v.Len())
+	key, elem := reflect.New(p.key.typ).Elem(), reflect.New(p.elem.typ).Elem()
+	for it := v.MapRange(); it.Next(); {
+		key.SetIterKey(it)
+		elem.SetIterValue(it)
+		if err := e.value(p.key, key); err != nil {
+			return under("[key]", err)
+		}
+		if err := e.value(p.elem, elem); err != nil {
+			return under(fmt.Sprintf("[%#v]", key), err)
+		}
+		entries = append(entries, e.buf)
+		e.buf = e.buf[len(e.buf):]
+	}
+	slices.SortFunc(entries, bytes.Compare)
+	e.buf = before
+	for _, entry := range entries {
+		e.buf = append(e.buf, entry...)
+	}
+	return nil
+}
+
+// dynamic appends the value that an interface holds, after its type.
+func (e *encoder) dynamic(v reflect.Value) error {
+	t := v.Type()
+	p, err := planOf(t)
+	if err != nil {
+		return under(".("+t.String()+")", err)
+	}
+	if i := slices.Index(builtins, t); i >= 0 {
+		e.count(tagBuiltin + i)
+	} else {
+		sum := fingerprint(t)
+		if known, err := registered(sum, t.String()); err != nil {
+			return err
+		} else if known != t {
+			return fmt.Errorf("an interface holds the type %q, but another of that name is registered", t)
+		}
+		e.count(tagRegistered)
+		e.string(t.String())
+		e.buf = binary.LittleEndian.AppendUint64(e.buf, sum)
+	}
+	addressable := reflect.New(t).Elem()
+	addressable.Set(v)
+	return e.value(p, addressable)
+}
