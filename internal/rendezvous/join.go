@@ -1,0 +1,127 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kolo-go/kolo/internal/wire"
+)
+
+const (
+	// withdrawTimeout bounds the wait, after the context has ended, for the
+	// server to say who was absent.
+	withdrawTimeout = 2 * time.Second
+
+	minRetry, maxRetry = time.Millisecond, 100 * time.Millisecond
+)
+
+// An Option changes how [Join] behaves.
+type Option func(*joiner)
+
+// Hosted says whether a launcher hosts the server. That server listens before
+// any rank starts and outlives them all, so failing to reach it is final.
+func Hosted(byLauncher bool) Option { return func(j *joiner) { j.hosted = byLauncher } }
+
+type joiner struct {
+	addr, secret string
+	rank, size   int
+	hosted       bool
+}
+
+// Join takes part in the next round of the server at addr, and returns when the
+// round completes. It calls card at most once, with the local address that
+// reached the server.
+//
+// Unless the server is [Hosted], rank 0 is taken to run it for one round at a
+// time, and Join tries again while nothing listens or an earlier round's server
+// is closing. When ctx ends, the error wraps the context's and names the absent
+// ranks; a round that has completed by then is still returned.
+func Join(ctx context.Context, addr, secret string, rank, size int,
+	card func(local net.Addr) ([]byte, error), opts ...Option,
+) (Round, error) {
+	j := joiner{addr: addr, secret: secret, rank: rank, size: size}
+	for _, opt := range opts {
+		opt(&j)
+	}
+	var local net.Addr
+	cardOnce := sync.OnceValues(func() ([]byte, error) { return card(local) })
+
+	var unreachable error
+	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
+		conn, err := wire.Dial(ctx, "tcp", addr, secret)
+		if err == nil {
+			local = conn.LocalAddr()
+			req := request{Rank: rank, Size: size}
+			if req.Card, err = cardOnce(); err != nil {
+				_ = conn.Close()
+				return Round{}, err
+			}
+			var r reply
+			r, err = exchange(ctx, conn, req)
+			if err == nil {
+				// A closing server that rank 0 never came to is the last round's.
+				if !r.Closed || j.hosted || !slices.Contains(r.Missing, 0) {
+					return j.outcome(ctx, r)
+				}
+				err = errors.New("it closed")
+			}
+		}
+		if ctx.Err() == nil && (j.hosted || permanent(err)) {
+			return Round{}, fmt.Errorf("the rendezvous at %s is not reachable: %w", addr, err)
+		}
+		if ctx.Err() == nil || unreachable == nil {
+			unreachable = err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			if errors.Is(unreachable, ctx.Err()) {
+				return Round{}, fmt.Errorf("the rendezvous at %s was not reachable: %w", addr, unreachable)
+			}
+			return Round{}, fmt.Errorf("the rendezvous at %s was not reachable (%w): %w", addr, unreachable, ctx.Err())
+		}
+	}
+}
+
+func permanent(err error) bool {
+	_, badAddr := errors.AsType[*net.AddrError](err)
+	return badAddr || errors.Is(err, wire.ErrSecret) || errors.Is(err, wire.ErrVersion) || errors.Is(err, wire.ErrProtocol)
+}
+
+// exchange sends the request, awaits the reply and closes conn.
+func exchange(ctx context.Context, conn net.Conn, req request) (reply, error) {
+	defer conn.Close() //nolint:errcheck // nothing is left to send
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now().Add(withdrawTimeout)) })()
+	if err := wire.Write(conn, req); err != nil {
+		return reply{}, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.(*net.TCPConn).CloseWrite() })()
+	return wire.Read[reply](conn)
+}
+
+func (j joiner) outcome(ctx context.Context, r reply) (Round, error) {
+	var err error
+	switch {
+	case r.Round != nil && len(r.Round.Cards) == j.size:
+		return *r.Round, nil
+	case r.Refused != "":
+		return Round{}, fmt.Errorf("the rendezvous at %s refused rank %d: %s", j.addr, j.rank, r.Refused)
+	case r.Exited != nil:
+		err = r.Exited
+	case ctx.Err() != nil:
+		return Round{}, fmt.Errorf("waiting for %d ranks at %s: %s: %w", j.size, j.addr, r.absent(), ctx.Err())
+	case r.Closed:
+		err = fmt.Errorf("the rendezvous at %s closed before all %d ranks had met", j.addr, j.size)
+	default:
+		err = fmt.Errorf("the rendezvous at %s ended the wait without a round", j.addr)
+	}
+	if absent := r.absent(); absent != "" {
+		err = fmt.Errorf("%w (%s)", err, absent)
+	}
+	return Round{}, err
+}

@@ -1,0 +1,164 @@
+package rendezvous
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/kolo-go/kolo/internal/wire"
+)
+
+// flushTimeout bounds how long Close waits for a rank that does not read.
+const flushTimeout = 5 * time.Second
+
+// Server hosts the rounds of one job.
+type Server struct {
+	addr   string
+	size   int
+	conns  *wire.Server
+	ctx    context.Context // ends at Close
+	cancel context.CancelFunc
+
+	mu         sync.Mutex
+	generation uint64
+	waiting    map[int]*guest
+	left       map[int]bool // ranks that withdrew from this round
+	exited     *ExitedError // the first rank to end
+}
+
+// A guest gets exactly one reply.
+type guest struct {
+	request
+	reply chan reply
+}
+
+// Listen starts a server for a job of size ranks on a TCP address.
+func Listen(addr string, size int, secret string) (*Server, error) {
+	if size < 1 {
+		return nil, fmt.Errorf("rendezvous: a job needs at least 1 rank, not %d", size)
+	}
+	l, err := net.Listen("tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("rendezvous: %w", err)
+	}
+	s := &Server{
+		addr: l.Addr().String(), size: size,
+		generation: rand.Uint64(), waiting: map[int]*guest{}, left: map[int]bool{},
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.conns = wire.Serve(l, secret, s.serve)
+	return s, nil
+}
+
+// Addr returns the host and port that the server listens on.
+func (s *Server) Addr() string { return s.addr }
+
+// Exited records that a rank's process has ended. The pending round and all
+// later ones fail at once with an [ExitedError] for the first such rank.
+func (s *Server) Exited(rank int, why string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.exited == nil {
+		s.exited = &ExitedError{rank, why}
+	}
+	s.answerAll(s.withAbsent(reply{Exited: s.exited}))
+}
+
+// Close stops the server once the answers of completed rounds have gone out.
+// Ranks that still wait are told who was absent.
+func (s *Server) Close() {
+	s.mu.Lock()
+	s.answerAll(s.withAbsent(reply{Closed: true}))
+	s.cancel()
+	s.mu.Unlock()
+	s.conns.Close()
+}
+
+func (s *Server) serve(conn net.Conn) {
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
+	defer conn.Close() //nolint:errcheck // the rank sees whether its reply arrived
+	defer context.AfterFunc(s.ctx, func() {
+		_ = conn.SetReadDeadline(time.Now())
+		_ = conn.SetWriteDeadline(time.Now().Add(flushTimeout))
+	})()
+
+	req, err := wire.Read[request](conn)
+	if err != nil {
+		return
+	}
+	g := &guest{req, make(chan reply, 1)}
+	s.join(g)
+	watcher.Go(func() {
+		_, _ = conn.Read(make([]byte, 1))
+		s.withdraw(g)
+	})
+	_ = wire.Write(conn, <-g.reply)
+}
+
+func (s *Server) join(g *guest) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.ctx.Err() != nil:
+		g.reply <- s.withAbsent(reply{Closed: true})
+	case g.Size != s.size:
+		g.reply <- reply{Refused: fmt.Sprintf("it expects %d ranks, but the job has %d", g.Size, s.size)}
+	case g.Rank < 0 || g.Rank >= s.size:
+		g.reply <- reply{Refused: fmt.Sprintf("it is outside 0 to %d", s.size-1)}
+	case s.waiting[g.Rank] != nil:
+		g.reply <- reply{Refused: "another process has already joined with that rank"}
+	default:
+		s.waiting[g.Rank] = g
+		delete(s.left, g.Rank)
+		if s.exited != nil {
+			s.answerAll(s.withAbsent(reply{Exited: s.exited}))
+		} else if len(s.waiting) == s.size {
+			s.complete()
+		}
+	}
+}
+
+func (s *Server) complete() {
+	round := &Round{Generation: s.generation, Cards: make([][]byte, s.size)}
+	for rank, g := range s.waiting {
+		round.Cards[rank] = g.Card
+	}
+	s.answerAll(reply{Round: round})
+	s.generation++
+	clear(s.left)
+}
+
+func (s *Server) withdraw(g *guest) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.waiting[g.Rank] == g {
+		s.answer(g, s.withAbsent(reply{}))
+	}
+}
+
+func (s *Server) answerAll(r reply) {
+	for _, g := range s.waiting {
+		s.answer(g, r)
+	}
+}
+
+func (s *Server) answer(g *guest, r reply) {
+	g.reply <- r
+	delete(s.waiting, g.Rank)
+	s.left[g.Rank] = true
+}
+
+func (s *Server) withAbsent(r reply) reply {
+	for rank := range s.size {
+		if s.left[rank] {
+			r.Left = append(r.Left, rank)
+		} else if s.waiting[rank] == nil {
+			r.Missing = append(r.Missing, rank)
+		}
+	}
+	return r
+}
