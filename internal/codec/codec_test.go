@@ -307,9 +307,9 @@ func TestPromotedMarshalersDropNothing(t *testing.T) {
 		tiny
 		N int
 	}{N: 3})
-	refused(t, stampedSecret{note: "x"}, ".note: the field is unexported")
+	refused(t, stampedSecret{sealed{"s"}, "x"}, ".note: the field is unexported")
 	arrives(t, overriding{sealed{"s"}, "note"})
-	arrives(t, overridingGeneric[int]{note: "note"})
+	arrives(t, overridingGeneric[int]{sealed{}, "note"})
 }
 
 func TestFingerprint(t *testing.T) {
