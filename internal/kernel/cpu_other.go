@@ -1,3 +1,5 @@
+//go:build !amd64 || noasm || purego
+
 package kernel
 
 func bestLoops(l loops) loops { return l }

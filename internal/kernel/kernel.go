@@ -10,6 +10,8 @@
 // every architecture, counting all NaNs as one.
 package kernel
 
+//go:generate go run -C gen . -out ../avx2_amd64.s -stubs ../avx2_amd64.go -table ../table_amd64.go -pkg kernel
+
 import (
 	"math"
 

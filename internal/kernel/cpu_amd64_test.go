@@ -1,0 +1,20 @@
+//go:build amd64 && !noasm && !purego
+
+package kernel
+
+import (
+	"testing"
+
+	"golang.org/x/sys/cpu"
+)
+
+// Every CPU with AVX2 also has F16C.
+func TestAssemblyIsChosen(t *testing.T) {
+	want := "portable"
+	if cpu.X86.HasAVX2 {
+		want = "avx2"
+	}
+	if Name() != want {
+		t.Errorf("Name() = %q, want %q", Name(), want)
+	}
+}
