@@ -1,0 +1,124 @@
+// Package settings is the one place that reads Kolo's environment variables.
+// docs/settings.md lists them.
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+)
+
+// The variables through which Kolo's launcher describes a job to its ranks.
+const (
+	EnvLauncher   = "KOLO_LAUNCHER"
+	EnvRank       = "KOLO_RANK"
+	EnvWorldSize  = "KOLO_WORLD_SIZE"
+	EnvLocalRank  = "KOLO_LOCAL_RANK"
+	EnvLocalSize  = "KOLO_LOCAL_SIZE"
+	EnvRendezvous = "KOLO_RENDEZVOUS"
+	EnvSecret     = "KOLO_SECRET"
+	EnvHost       = "KOLO_HOST"
+)
+
+// Settings is all that can be set, apart from the job, which [Launched] reads.
+type Settings struct {
+	driver.Config
+	Backend  string
+	Check    bool
+	LogLevel slog.Level
+}
+
+// Defaults returns the settings of an empty environment.
+func Defaults() Settings {
+	return Settings{
+		Config: driver.Config{
+			SharedMemory: true,
+			StartTimeout: 5 * time.Minute,
+			PeerTimeout:  30 * time.Second,
+			StallWarning: time.Minute,
+		},
+		Check:    true,
+		LogLevel: slog.LevelWarn,
+	}
+}
+
+// Read returns the defaults as changed by the environment. An empty variable is unset.
+func Read() (Settings, error) {
+	s := Defaults()
+	s.Backend = strings.ToLower(value("KOLO_BACKEND"))
+	err := errors.Join(
+		read("KOLO_SHM", &s.SharedMemory, parseSwitch),
+		read("KOLO_CHECK", &s.Check, parseSwitch),
+		read("KOLO_START_TIMEOUT", &s.StartTimeout, parseDuration),
+		read("KOLO_PEER_TIMEOUT", &s.PeerTimeout, parseDuration),
+		read("KOLO_STALL_WARNING", &s.StallWarning, parseDuration),
+		read("KOLO_COLLECTIVE_TIMEOUT", &s.CollectiveTimeout, parseDuration),
+		read("KOLO_LOG_LEVEL", &s.LogLevel, parseLevel),
+	)
+	return s, err
+}
+
+// GracePeriod returns how long the launcher lets ranks run after it has asked them to stop.
+func GracePeriod() (time.Duration, error) {
+	grace := 5 * time.Second
+	err := read("KOLO_GRACE_PERIOD", &grace, parseDuration)
+	return grace, err
+}
+
+func value(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func read[T any](name string, dst *T, parse func(string) (T, error)) error {
+	text := value(name)
+	if text == "" {
+		return nil
+	}
+	v, err := parse(text)
+	if err != nil {
+		return fmt.Errorf("%s=%q: %w", name, text, err)
+	}
+	*dst = v
+	return nil
+}
+
+func parseSwitch(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "1", "true", "on", "yes":
+		return true, nil
+	case "0", "false", "off", "no":
+		return false, nil
+	}
+	return false, errors.New("want 1 or 0")
+}
+
+func parseDuration(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 {
+		return 0, errors.New("want a duration with a unit, such as 30s or 2m")
+	}
+	return d, nil
+}
+
+func parseCount(text string) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 0 {
+		return 0, errors.New("want a whole number from 0 up")
+	}
+	return n, nil
+}
+
+func parseLevel(text string) (slog.Level, error) {
+	if strings.EqualFold(text, "warning") {
+		return slog.LevelWarn, nil
+	}
+	var level slog.Level
+	if level.UnmarshalText([]byte(text)) != nil {
+		return 0, errors.New("want debug, info, warn or error")
+	}
+	return level, nil
+}
