@@ -1,0 +1,57 @@
+package distributed
+
+import "context"
+
+// Broadcast copies root's xs over every other rank's, which has the same length.
+func Broadcast[T Element](ctx context.Context, m ComputationModel, xs []T, root int, opts ...CallOption) error {
+	return BroadcastBuffer(ctx, m, BufferOf(xs), root, opts...)
+}
+
+// BroadcastBuffer is [Broadcast] on a Buffer.
+func BroadcastBuffer(ctx context.Context, cm ComputationModel, b Buffer, root int, opts ...CallOption) error {
+	m := coreOf(cm)
+	var c call
+	c.describe(kindBroadcast, b.typ, opts)
+	c.setCount(b.Len())
+	c.setRoot(m, root)
+	return m.collective(ctx, &c, func() error { return m.broadcast(ctx, &c, b.data) })
+}
+
+func (m *model) broadcast(ctx context.Context, c *call, buf []byte) error {
+	if m.checker != nil {
+		return m.checker.CheckedBroadcast(ctx, c.digest(), buf, c.root)
+	}
+	if err := m.agree(ctx, c); err != nil {
+		return err
+	}
+	return m.conn.Broadcast(ctx, buf, c.root)
+}
+
+// BroadcastSlice returns root's xs, whose length the others need not know. On
+// root the result is xs itself, and the other ranks' xs are ignored.
+func BroadcastSlice[T Element](ctx context.Context, cm ComputationModel, xs []T, root int, opts ...CallOption) ([]T, error) {
+	m := coreOf(cm)
+	var c call
+	c.describe(kindBroadcastSlice, TypeOf[T](), opts)
+	if m.rank == root {
+		c.wholeRows(len(xs))
+	}
+	data, err := m.broadcastRagged(ctx, &c, view[byte](xs), root)
+	return view[T](data), err
+}
+
+func (m *model) broadcastRagged(ctx context.Context, c *call, data []byte, root int) ([]byte, error) {
+	c.setRoot(m, root)
+	got, err := m.ragged(ctx, c, func() (parted, error) {
+		length := m.blankLengths(1)
+		length[0] = uint64(len(data))
+		if err := m.broadcast(ctx, c, view[byte](length)); err != nil {
+			return parted{}, err
+		}
+		if m.rank != root {
+			data = make([]byte, length[0])
+		}
+		return parted{data: data}, m.conn.Broadcast(ctx, data, root)
+	})
+	return got.data, err
+}

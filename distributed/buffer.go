@@ -1,0 +1,103 @@
+package distributed
+
+import (
+	"strconv"
+	"sync"
+)
+
+// Device is where memory lives or a rank computes. The zero value is the host.
+type Device struct {
+	Kind  string // empty for the host
+	Index int
+}
+
+// String returns "cpu" for the host, and otherwise a name such as "cuda:0".
+func (d Device) String() string {
+	if d.Kind == "" {
+		return "cpu"
+	}
+	return d.Kind + ":" + strconv.Itoa(d.Index)
+}
+
+// Buffer refers to elements whose type is known only at run time. Copies of a
+// Buffer share its memory. The zero Buffer has no type, and calls refuse it.
+type Buffer struct {
+	typ  Type
+	data []byte
+}
+
+// BufferOf returns a Buffer over the memory of xs.
+func BufferOf[T Element](xs []T) Buffer { return Buffer{TypeOf[T](), view[byte](xs)} }
+
+// BufferOfBytes returns a Buffer over data, which holds aligned elements of type t.
+func BufferOfBytes(t Type, data []byte) (Buffer, error) {
+	switch size := t.Size(); {
+	case size == 0:
+		return Buffer{}, invalid("%v is not an element type", t)
+	case len(data)%size != 0:
+		return Buffer{}, invalid("%d bytes are not a whole number of %v elements", len(data), t)
+	case len(data) > 0 && address(data)%uintptr(size) != 0:
+		return Buffer{}, invalid("the bytes are not aligned for %v", t)
+	}
+	return Buffer{t, data}, nil
+}
+
+// Elements returns b's memory as a slice of the type that it holds.
+func Elements[T Element](b Buffer) ([]T, error) {
+	if want := TypeOf[T](); b.typ != want {
+		return nil, invalid("the buffer holds %v, not %v", b.typ, want)
+	}
+	return view[T](b.data), nil
+}
+
+// Type returns the type of the elements.
+func (b Buffer) Type() Type { return b.typ }
+
+// Len returns the number of elements.
+func (b Buffer) Len() int { return len(b.data) >> b.shift() }
+
+// Device returns where the memory lives.
+func (b Buffer) Device() Device { return Device{} }
+
+// Bytes returns the memory of a Buffer on the host.
+func (b Buffer) Bytes() []byte { return b.data }
+
+// Slice returns the elements from first up to, but not including, end.
+func (b Buffer) Slice(first, end int) (Buffer, error) {
+	if first < 0 || first > end || end > b.Len() {
+		return Buffer{}, invalid("elements %d to %d are outside a buffer of %d", first, end, b.Len())
+	}
+	return Buffer{b.typ, b.data[first<<b.shift() : end<<b.shift()]}, nil
+}
+
+// shift is log2 of the element size, which spares the hot path a division.
+func (b Buffer) shift() uint8 { return [...]uint8{2: 1, 4: 2, 8: 3}[b.typ.Size()] }
+
+// Alloc returns n zeroed elements in the memory that m reduces fastest, or on
+// the heap if it has none. The call is local, and ranks may mix these slices
+// with ordinary ones and get the same bits. A length that no slice can have gives nil.
+//
+// The slice outlives m. Calling free returns its memory at once and leaves its
+// contents undefined, though safe to touch; otherwise the garbage collector does.
+func Alloc[T Element](m ComputationModel, n int) (xs []T, free func()) {
+	const addressSpace = 1 << 47
+	size := TypeOf[T]().Size()
+	if n <= 0 || n > addressSpace/size {
+		return nil, func() {}
+	}
+	if m != nil {
+		if buf, free := m.core().alloc(n * size); buf != nil {
+			return view[T](buf), sync.OnceFunc(free)
+		}
+	}
+	return make([]T, n), func() {}
+}
+
+func (m *model) alloc(n int) ([]byte, func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.allocator == nil || m.released {
+		return nil, nil
+	}
+	return m.allocator.Alloc(n)
+}

@@ -1,0 +1,234 @@
+package distributed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+)
+
+// CallOption modifies one call. Ranks must agree on the options as on the other arguments.
+type CallOption struct {
+	which  optionKind
+	factor float64
+	rowLen int
+	tag    string
+}
+
+type optionKind uint8
+
+const (
+	optionPrescale optionKind = iota + 1
+	optionPostscale
+	optionManual
+	optionRowLen
+	optionTag
+)
+
+// Prescale multiplies each rank's input to a reduction by f. It multiplies in
+// float32 for floats of up to 32 bits and otherwise in float64, and converts
+// back, truncating integers. A factor of 1 is skipped.
+func Prescale(f float64) CallOption { return CallOption{which: optionPrescale, factor: f} }
+
+// Postscale multiplies the result of a reduction by f, as [Prescale] does the input.
+func Postscale(f float64) CallOption { return CallOption{which: optionPostscale, factor: f} }
+
+// Manual reduces by gathering the inputs in chunks and folding them in rank
+// order, with 16-bit floats summed in float32 and rounded once. It is slower,
+// and gives the same bits on every backend and layout.
+func Manual() CallOption { return CallOption{which: optionManual} }
+
+// RowLen says that the elements are rows of k, which must stay whole: every
+// length must be a multiple of k, and what Kolo divides it divides between rows.
+func RowLen(k int) CallOption { return CallOption{which: optionRowLen, rowLen: k} }
+
+// Tag names a call. It catches ranks that make calls of the same shape in
+// different orders, as when they range over a map.
+func Tag(s string) CallOption { return CallOption{which: optionTag, tag: s} }
+
+// absent is the count of a call whose lengths may differ, and the root of one that has none.
+const absent = math.MinInt
+
+// call is what a rank asked for: all that the ranks must agree on.
+type call struct {
+	kind      kind
+	typ       Type
+	op        Op
+	manual    bool
+	count     int
+	root      int
+	prescale  float64
+	postscale float64
+	rowLen    int
+	tag       string
+	object    objectType // of the object forms
+	members   string     // of NewGroup
+	invalid   error      // why the arguments are bad
+}
+
+// describe fills in a call on elements of type t.
+func (c *call) describe(k kind, t Type, opts []CallOption) {
+	c.kind, c.typ, c.count, c.root = k, t, absent, absent
+	c.prescale, c.postscale, c.rowLen = 1, 1, 1
+	for i := range opts {
+		switch opt := &opts[i]; opt.which {
+		case optionPrescale:
+			c.prescale = opt.factor
+		case optionPostscale:
+			c.postscale = opt.factor
+		case optionManual:
+			c.manual = true
+		case optionRowLen:
+			c.rowLen = opt.rowLen
+		case optionTag:
+			c.tag = opt.tag
+		}
+	}
+	switch {
+	case t.Size() == 0 && !kinds[k].untyped:
+		c.reject("the buffer has no element type")
+	case c.rowLen < 1:
+		c.reject("the row length is %d, and must be at least 1", c.rowLen)
+	case !c.scaled():
+	case !kinds[k].scales:
+		c.reject("%v takes no scale", k)
+	case math.IsNaN(c.prescale-c.prescale) || math.IsNaN(c.postscale-c.postscale):
+		c.reject("the scales %v and %v must be finite", c.prescale, c.postscale)
+	}
+}
+
+// reject notes the first bad argument. The rank still takes part in the check,
+// so that the others do not wait for it.
+func (c *call) reject(format string, args ...any) {
+	if c.invalid == nil {
+		c.invalid = invalid(format, args...)
+	}
+}
+
+func (c *call) scaled() bool { return c.prescale != 1 || c.postscale != 1 }
+
+// wholeRows rejects a length that splits a row.
+func (c *call) wholeRows(count int) {
+	if c.rowLen > 1 && count%c.rowLen != 0 {
+		c.reject("%d elements are not a whole number of rows of %d", count, c.rowLen)
+	}
+}
+
+// setCount records a length that all ranks must share.
+func (c *call) setCount(count int) {
+	c.count = count
+	c.wholeRows(count)
+}
+
+func (c *call) setOp(op Op) {
+	c.op = op
+	switch {
+	case op < Sum || op > BitAnd:
+		c.reject("%v is not an operation", op)
+	case !op.Takes(c.typ):
+		c.reject("%v does not take %v", op, c.typ)
+	case c.scaled() && (c.typ == driver.Bool || op == BitOr || op == BitAnd):
+		c.reject("%v of %v takes no scale", op, c.typ)
+	}
+}
+
+func (c *call) setRoot(m *model, root int) {
+	c.root = root
+	if root < 0 || root >= m.size {
+		c.reject("root %d is outside 0 to %d", root, m.size-1)
+	}
+}
+
+// nobody stands in for a nil model, so that a call on one is an error.
+var nobody = &model{rank: -1}
+
+func coreOf(m ComputationModel) *model {
+	if m == nil {
+		return nobody
+	}
+	return m.core()
+}
+
+// begin admits a call. If it succeeds, leave must follow.
+func (m *model) begin(ctx context.Context, unit int64) error {
+	if m == nobody || ctx == nil {
+		return invalid("the model or the context is nil")
+	}
+	return m.enter(unit)
+}
+
+// collective runs one collective. The body starts with the agreement check, by
+// itself or within its first transfer, and touches no buffer before that.
+func (m *model) collective(ctx context.Context, c *call, body func() error) (err error) {
+	if err := m.begin(ctx, stateCollective); err != nil {
+		return m.wrap(c, err)
+	}
+	returned := false
+	defer func() {
+		if !returned { // the caller's own function panicked, midway through
+			_ = m.fail(errors.New("it panicked in " + c.kind.String()))
+		}
+		m.leave(stateCollective)
+	}()
+	if m.observer != nil {
+		err = m.observer.BeginCall()
+	}
+	if err == nil {
+		err = ctx.Err()
+	}
+	switch {
+	case err != nil:
+	case c.invalid != nil:
+		err = m.agree(ctx, c)
+	default:
+		err = body()
+	}
+	if err != nil || c.invalid != nil {
+		err = m.wrap(c, m.settle(ctx, c, err))
+	}
+	returned = true
+	return err
+}
+
+// settle turns what a collective ran into into the caller's error.
+func (m *model) settle(ctx context.Context, c *call, err error) error {
+	if err == nil {
+		return c.invalid
+	}
+	if errors.Is(err, driver.ErrDiffers) {
+		var mismatch *MismatchError
+		if mismatch, err = m.explain(ctx, c); err == nil {
+			if c.invalid != nil {
+				return fmt.Errorf("%w: %w", ErrInvalid, mismatch)
+			}
+			return mismatch
+		}
+	}
+	return m.broke(ctx, c, err)
+}
+
+// broke records that a transfer failed, and returns the error that broke the model.
+func (m *model) broke(ctx context.Context, c *call, err error) error {
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		if cause := context.Cause(ctx); !errors.Is(err, cause) {
+			err = fmt.Errorf("%w (%w)", err, cause)
+		}
+		err = fmt.Errorf("gave up on %v: %w", c.kind, err)
+	}
+	return m.fail(err)
+}
+
+func (m *model) wrap(c *call, err error) error {
+	if m.rank < 0 {
+		return fmt.Errorf("kolo: %v: %w", c.kind, err)
+	}
+	return fmt.Errorf("kolo: %v on rank %d: %w", c.kind, m.rank, err)
+}
+
+func (m *model) Barrier(ctx context.Context) error {
+	var c call
+	c.describe(kindBarrier, 0, nil)
+	return m.collective(ctx, &c, func() error { return m.compare(ctx, c.digest()) })
+}

@@ -1,0 +1,190 @@
+package distributed
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/codec"
+)
+
+// mix folds a word into a digest. It is a bijection in either argument, so
+// calls that differ in one number never share a digest, and others with odds of 2^-64.
+func mix(h, word uint64) uint64 {
+	h = (h ^ word) * 0x9e3779b97f4a7c15
+	return h ^ h>>32
+}
+
+func mixString(h uint64, s string) uint64 {
+	for i := range len(s) {
+		h = mix(h, uint64(s[i]))
+	}
+	return mix(h, uint64(len(s)))
+}
+
+// digest condenses the call into the word that the ranks compare.
+func (c *call) digest() uint64 {
+	head := uint64(c.kind) | uint64(c.typ)<<8 | uint64(c.op)<<16
+	if c.manual {
+		head |= 1 << 24
+	}
+	if c.invalid != nil {
+		head |= 1 << 25
+	}
+	h := mix(mix(mix(1<<63, head), uint64(c.count)), uint64(c.root))
+	if !c.scaled() && c.rowLen == 1 && c.tag == "" && c.members == "" && c.object.fingerprint == 0 {
+		return h
+	}
+	h = mix(mix(h, math.Float64bits(c.prescale)), math.Float64bits(c.postscale))
+	h = mix(mix(h, uint64(c.rowLen)), c.object.fingerprint)
+	return mixString(mixString(h, c.tag), c.members)
+}
+
+// agree is the agreement check by itself. It returns driver.ErrDiffers, on all
+// ranks or none, if their calls differ.
+func (m *model) agree(ctx context.Context, c *call) error {
+	if !m.check {
+		return nil
+	}
+	return m.compare(ctx, c.digest())
+}
+
+// compare waits for every rank's digest, and so is also a barrier.
+func (m *model) compare(ctx context.Context, digest uint64) error {
+	if m.checker != nil {
+		return m.checker.Check(ctx, digest)
+	}
+	all, err := m.gatherWords(ctx, digest)
+	if err == nil && slices.ContainsFunc(all, func(d uint64) bool { return d != digest }) {
+		return driver.ErrDiffers
+	}
+	return err
+}
+
+// gatherWords returns a word from every rank, with no check, in scratch memory.
+func (m *model) gatherWords(ctx context.Context, word uint64) ([]uint64, error) {
+	words := grow(&m.scratch.words, m.size)
+	words[m.rank] = word
+	return words, m.conn.AllGather(ctx, view[byte](words), m.equalBounds(8))
+}
+
+// fieldNames are the values of MismatchError.Field, in the order of call.fields.
+var fieldNames = [...]string{
+	"kind", "type", "op", "count", "root", "prescale", "postscale", "manual", "row length", "tag", "ranks", "arguments",
+}
+
+// fields words each thing that ranks must agree on, and is empty where the call has the default.
+func (c *call) fields() [len(fieldNames)]string {
+	when := func(set bool, text string) string {
+		if set {
+			return text
+		}
+		return ""
+	}
+	return [...]string{
+		c.kind.String(),
+		cmp.Or(c.object.name, when(c.typ != 0, c.typ.String())),
+		when(c.op != 0, c.op.String()),
+		when(c.count != absent, "count "+strconv.Itoa(c.count)),
+		when(c.root != absent, "root "+strconv.Itoa(c.root)),
+		when(c.prescale != 1, fmt.Sprint("prescale ", c.prescale)),
+		when(c.postscale != 1, fmt.Sprint("postscale ", c.postscale)),
+		when(c.manual, "manual"),
+		when(c.rowLen != 1, "rows of "+strconv.Itoa(c.rowLen)),
+		when(c.tag != "", "tag "+strconv.Quote(c.tag)),
+		when(c.members != "", "ranks "+c.members),
+		when(c.invalid != nil, "invalid"),
+	}
+}
+
+// account is a rank's call in words, as sent to the others after a mismatch.
+type account struct {
+	Digest uint64
+	Fields [len(fieldNames)]string
+	Reason string // why the arguments are bad
+}
+
+func (a account) String() string {
+	args := slices.DeleteFunc(slices.Clone(a.Fields[1:len(a.Fields)-1]), func(s string) bool { return s == "" })
+	text := a.Fields[0] + "(" + strings.Join(args, ", ") + ")"
+	if a.Reason != "" {
+		text += " [" + a.Reason + "]"
+	}
+	return text
+}
+
+// explain gathers every rank's call after the check has failed, and words the error.
+func (m *model) explain(ctx context.Context, c *call) (*MismatchError, error) {
+	own := account{Digest: c.digest(), Fields: c.fields()}
+	if c.invalid != nil {
+		own.Reason = c.invalid.Error()
+	}
+	text, err := codec.Marshal(own)
+	if err != nil {
+		return nil, err
+	}
+	lengths, err := m.gatherWords(ctx, uint64(len(text)))
+	if err != nil {
+		return nil, err
+	}
+	all, err := m.gatherKnown(ctx, text, lengths)
+	if err != nil {
+		return nil, err
+	}
+	accounts := make([]account, m.size)
+	for r := range accounts {
+		if accounts[r], err = codec.Unmarshal[account](all.part(r)); err != nil {
+			return nil, fmt.Errorf("reading the call of rank %d: %w", r, err)
+		}
+	}
+	return mismatchOf(accounts), nil
+}
+
+// mismatchOf names the ranks outside the largest camp of equal calls.
+func mismatchOf(accounts []account) *MismatchError {
+	var camps [][]int
+	campOf := make(map[uint64]int)
+	for r, a := range accounts {
+		i, seen := campOf[a.Digest]
+		if !seen {
+			i, camps = len(camps), append(camps, nil)
+			campOf[a.Digest] = i
+		}
+		camps[i] = append(camps[i], r)
+	}
+	slices.SortStableFunc(camps, func(a, b []int) int { return len(b) - len(a) })
+	odd := camps
+	if len(camps) > 1 && len(camps[0]) > len(camps[1]) {
+		odd = camps[1:]
+	}
+
+	// Only objects of two types with one name can differ in no field.
+	e := &MismatchError{Field: "type", Ranks: slices.Sorted(slices.Values(slices.Concat(odd...)))}
+	for i, name := range fieldNames {
+		if slices.ContainsFunc(accounts, func(a account) bool { return a.Fields[i] != accounts[0].Fields[i] }) {
+			e.Field = name
+			break
+		}
+	}
+
+	const mostShown = 4
+	var calls []string
+	for _, camp := range slices.Backward(camps[:min(len(camps), mostShown)]) {
+		who := "ranks "
+		if len(camp) == 1 {
+			who = "rank "
+		}
+		calls = append(calls, fmt.Sprint(who, groups.Of(camp...), " called ", accounts[camp[0]]))
+	}
+	if len(camps) > mostShown {
+		calls = append(calls, fmt.Sprintf("%d more calls differ", len(camps)-mostShown))
+	}
+	e.Calls = strings.Join(calls, "; ")
+	return e
+}

@@ -1,0 +1,118 @@
+package distributed
+
+import (
+	"math/bits"
+	"strconv"
+	"unsafe"
+
+	"github.com/x448/float16"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/kernel"
+)
+
+// Element lists the types that collectives take. They are exact types, so that
+// another library's half floats are never summed as the integers underneath
+// them: convert those with [Float16View] or [BFloat16View].
+type Element interface {
+	int | int8 | int16 | int32 | int64 |
+		uint | uint8 | uint16 | uint32 | uint64 |
+		float16.Float16 | BFloat16 | float32 | float64 | bool
+}
+
+// An int travels as 64 bits without a copy, so this fails to compile elsewhere.
+const _ = uint(bits.UintSize - 64)
+
+// Type names an element type at run time.
+type Type = driver.Type
+
+// TypeOf returns the Type of T. For int and uint it is the 64-bit type.
+func TypeOf[T Element]() Type {
+	switch any((*T)(nil)).(type) {
+	case *float32:
+		return driver.Float32
+	case *float64:
+		return driver.Float64
+	case *float16.Float16:
+		return driver.Float16
+	case *BFloat16:
+		return driver.BFloat16
+	case *int8:
+		return driver.Int8
+	case *int16:
+		return driver.Int16
+	case *int32:
+		return driver.Int32
+	case *int64, *int:
+		return driver.Int64
+	case *uint8:
+		return driver.Uint8
+	case *uint16:
+		return driver.Uint16
+	case *uint32:
+		return driver.Uint32
+	case *uint64, *uint:
+		return driver.Uint64
+	default:
+		return driver.Bool
+	}
+}
+
+// Op is a way to combine the ranks' elements.
+type Op = driver.Op
+
+// The operations. Integers wrap on overflow.
+const (
+	// Sum adds integers or floats.
+	Sum = driver.Sum
+	// Average sums, then multiplies by postscale/n. On integers with neither
+	// scale it divides the sum by n in integers, toward zero.
+	Average = driver.Average
+	// Min follows Go's min, in which NaN wins. On bool it is "and".
+	Min = driver.Min
+	// Max follows Go's max, in which NaN wins. On bool it is "or".
+	Max = driver.Max
+	// Product multiplies integers or floats.
+	Product = driver.Product
+	// Adasum combines whole vectors of floats in pairs, on the tree
+	// ((0,1),(2,3)),((4,5),(6,7)): it averages parallel vectors and adds
+	// orthogonal ones. An unpaired rank moves up a level unchanged.
+	Adasum = driver.Adasum
+	// BitOr takes integers and bool.
+	BitOr = driver.BitOr
+	// BitAnd takes integers and bool.
+	BitAnd = driver.BitAnd
+)
+
+// BFloat16 is a brain floating-point number: the upper half of a float32.
+type BFloat16 uint16
+
+// NewBFloat16 rounds f to the nearest BFloat16, ties to even.
+func NewBFloat16(f float32) BFloat16 { return BFloat16(kernel.BFloat16From(f)) }
+
+// Float32 returns b's exact value.
+func (b BFloat16) Float32() float32 { return kernel.BFloat16To(uint16(b)) }
+
+func (b BFloat16) String() string { return strconv.FormatFloat(float64(b.Float32()), 'g', -1, 32) }
+
+// Float16View returns the memory of xs, which holds IEEE half floats, as a slice that reduces as such.
+func Float16View[T ~uint16](xs []T) []float16.Float16 { return view[float16.Float16](xs) }
+
+// BFloat16View returns the memory of xs, which holds bfloat16s, as a slice that reduces as such.
+func BFloat16View[T ~uint16](xs []T) []BFloat16 { return view[BFloat16](xs) }
+
+// view reinterprets a slice. Neither element type may hold pointers.
+func view[To, From any](xs []From) []To {
+	if len(xs) == 0 {
+		return nil
+	}
+	n := uintptr(len(xs)) * unsafe.Sizeof(xs[0]) / unsafe.Sizeof(*new(To))
+	return unsafe.Slice((*To)(unsafe.Pointer(&xs[0])), n)
+}
+
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+
+func overlap(a, b []byte) bool {
+	return len(a) > 0 && len(b) > 0 &&
+		address(a) < address(b)+uintptr(len(b)) && address(b) < address(a)+uintptr(len(a))
+}

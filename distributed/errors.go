@@ -1,0 +1,47 @@
+package distributed
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+)
+
+// Errors that leave the model as it was. Test for them with [errors.Is].
+var (
+	// ErrInvalid reports a bad argument or setting.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrUnsupported reports something that the backend cannot do.
+	ErrUnsupported = errors.New("not supported")
+	// ErrBusy reports a collective on a model that is already running one.
+	ErrBusy = errors.New("another collective is running on this model")
+	// ErrNotMember reports a call on a group that this rank is outside of.
+	ErrNotMember = errors.New("this rank is not a member of the group")
+	// ErrClosed reports a call on a model that was closed, itself or through its parent.
+	ErrClosed = errors.New("the model is closed")
+)
+
+// PeerError reports that a call failed because another rank was lost. Its
+// fields are the Rank, counted in the model that failed, its Host, and Err,
+// which says what became of it.
+type PeerError = driver.PeerError
+
+// MismatchError reports that ranks made different calls.
+type MismatchError struct {
+	// Field is the first thing that differs: "kind", "type", "op", "count",
+	// "root", "prescale", "postscale", "manual", "row length", "tag", "ranks"
+	// (of a new group), or "arguments" when only some ranks' are bad.
+	Field string
+	// Ranks is the minority, in ascending order, or all ranks on a tie.
+	Ranks []int
+	// Calls describes who called what.
+	Calls string
+}
+
+func (e *MismatchError) Error() string {
+	return fmt.Sprintf("ranks disagree on the %s: %s", e.Field, e.Calls)
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrInvalid, fmt.Errorf(format, args...))
+}

@@ -1,0 +1,196 @@
+package distributed
+
+import (
+	"context"
+	"slices"
+)
+
+// parted is the result of a ragged call: a part for each rank, end to end.
+type parted struct {
+	data   []byte
+	bounds []int // nil when there is no result
+}
+
+// newParted allocates parts of the given lengths in bytes.
+func newParted(lengths []uint64) parted {
+	bounds := make([]int, len(lengths)+1)
+	for r, n := range lengths {
+		bounds[r+1] = bounds[r] + int(n)
+	}
+	return parted{make([]byte, bounds[len(lengths)]), bounds}
+}
+
+func (p parted) part(r int) []byte { return p.data[p.bounds[r]:p.bounds[r+1]] }
+
+// mapParts returns f of each part, or nil when there is no result.
+func mapParts[T any](p parted, f func(part []byte) T) []T {
+	if p.bounds == nil {
+		return nil
+	}
+	out := make([]T, len(p.bounds)-1)
+	for r := range out {
+		out[r] = f(p.part(r))
+	}
+	return out
+}
+
+// buffer returns the parts as one Buffer, and the number of elements in each.
+func (p parted) buffer(t Type) (Buffer, []int) {
+	if p.bounds == nil {
+		return Buffer{}, nil
+	}
+	return Buffer{t, p.data}, mapParts(p, func(part []byte) int { return Buffer{t, part}.Len() })
+}
+
+// ragged runs a collective that allocates its result, which it drops on failure.
+func (m *model) ragged(ctx context.Context, c *call, body func() (parted, error)) (result parted, err error) {
+	err = m.collective(ctx, c, func() error {
+		p, err := body()
+		if err == nil {
+			result = p
+		}
+		return err
+	})
+	return result, err
+}
+
+// blankLengths returns n zeros in scratch memory.
+func (m *model) blankLengths(n int) []uint64 {
+	lengths := grow(&m.scratch.lengths, n)
+	clear(lengths)
+	return lengths
+}
+
+// shareLengths checks the call and returns every rank's n.
+func (m *model) shareLengths(ctx context.Context, c *call, n int) ([]uint64, error) {
+	lengths := m.blankLengths(m.size)
+	lengths[m.rank] = uint64(n)
+	return lengths, m.merge(ctx, c, lengths)
+}
+
+// AllGather returns every rank's xs, in rank order. Their lengths may differ.
+func AllGather[T Element](ctx context.Context, m ComputationModel, xs []T, opts ...CallOption) ([][]T, error) {
+	all, err := coreOf(m).allGatherElements(ctx, BufferOf(xs), opts)
+	return mapParts(all, view[T]), err
+}
+
+// AllGatherBuffer is [AllGather] on a Buffer. It returns the parts end to end,
+// and the number of elements in each.
+func AllGatherBuffer(ctx context.Context, m ComputationModel, b Buffer, opts ...CallOption) (all Buffer, counts []int, err error) {
+	parts, err := coreOf(m).allGatherElements(ctx, b, opts)
+	all, counts = parts.buffer(b.typ)
+	return all, counts, err
+}
+
+func (m *model) allGatherElements(ctx context.Context, b Buffer, opts []CallOption) (parted, error) {
+	var c call
+	c.describe(kindAllGather, b.typ, opts)
+	c.wholeRows(b.Len())
+	return m.allGather(ctx, &c, b.data)
+}
+
+func (m *model) allGather(ctx context.Context, c *call, own []byte) (parted, error) {
+	return m.ragged(ctx, c, func() (parted, error) {
+		lengths, err := m.shareLengths(ctx, c, len(own))
+		if err != nil {
+			return parted{}, err
+		}
+		return m.gatherKnown(ctx, own, lengths)
+	})
+}
+
+// gatherKnown gathers parts whose lengths all ranks know.
+func (m *model) gatherKnown(ctx context.Context, own []byte, lengths []uint64) (parted, error) {
+	all := newParted(lengths)
+	copy(all.part(m.rank), own)
+	return all, m.conn.AllGather(ctx, all.data, all.bounds)
+}
+
+// AllGatherInto fills dst with every rank's xs, in rank order. All xs have one
+// length, and dst has WorldSize times that. xs may be a part of dst.
+func AllGatherInto[T Element](ctx context.Context, cm ComputationModel, dst, xs []T, opts ...CallOption) error {
+	m, out, own := coreOf(cm), view[byte](dst), view[byte](xs)
+	var c call
+	c.describe(kindAllGatherInto, TypeOf[T](), opts)
+	c.setCount(len(xs))
+	if len(dst) != m.size*len(xs) {
+		c.reject("dst has %d elements, and %d ranks give %d", len(dst), m.size, m.size*len(xs))
+	}
+	return m.collective(ctx, &c, func() error {
+		if err := m.agree(ctx, &c); err != nil {
+			return err
+		}
+		copy(out[m.rank*len(own):], own)
+		return m.conn.AllGather(ctx, out, m.equalBounds(len(own)))
+	})
+}
+
+// Gather returns every rank's xs on root, in rank order, and nil on the others.
+// Their lengths may differ.
+func Gather[T Element](ctx context.Context, cm ComputationModel, xs []T, root int, opts ...CallOption) ([][]T, error) {
+	var c call
+	c.describe(kindGather, TypeOf[T](), opts)
+	c.wholeRows(len(xs))
+	all, err := coreOf(cm).gather(ctx, &c, view[byte](xs), root)
+	return mapParts(all, view[T]), err
+}
+
+func (m *model) gather(ctx context.Context, c *call, own []byte, root int) (parted, error) {
+	c.setRoot(m, root)
+	return m.ragged(ctx, c, func() (parted, error) {
+		lengths, err := m.shareLengths(ctx, c, len(own))
+		if err != nil {
+			return parted{}, err
+		}
+		send := make([][]byte, m.size)
+		send[root] = own
+		if m.rank == root {
+			return m.exchangeKnown(ctx, send, lengths)
+		}
+		return parted{}, m.allToAll(ctx, make([][]byte, m.size), send)
+	})
+}
+
+// Scatter returns parts[Rank()] of root's parts, which has one for each rank, of
+// any lengths. The other ranks' parts are ignored.
+func Scatter[T Element](ctx context.Context, cm ComputationModel, parts [][]T, root int, opts ...CallOption) ([]T, error) {
+	m := coreOf(cm)
+	var c call
+	c.describe(kindScatter, TypeOf[T](), opts)
+	c.setRoot(m, root)
+	send := make([][]byte, m.size)
+	if m.rank == root {
+		send = bytesOfParts(m, &c, parts)
+	}
+	own, err := m.ragged(ctx, &c, func() (parted, error) {
+		lengths := lengthsInto(m.blankLengths(m.size), send)
+		if err := m.merge(ctx, &c, lengths); err != nil {
+			return parted{}, err
+		}
+		n := lengths[m.rank]
+		clear(lengths)
+		lengths[root] = n
+		return m.exchangeKnown(ctx, send, lengths)
+	})
+	return view[T](own.data), err
+}
+
+// bytesOfParts views a part for each rank as bytes, or rejects the call.
+func bytesOfParts[T Element](m *model, c *call, parts [][]T) [][]byte {
+	if len(parts) != m.size {
+		c.reject("there are %d parts for %d ranks", len(parts), m.size)
+	}
+	out := slices.Grow([][]byte(nil), len(parts))
+	for _, part := range parts {
+		c.wholeRows(len(part))
+		out = append(out, view[byte](part))
+	}
+	return out
+}
+
+func lengthsInto(lengths []uint64, parts [][]byte) []uint64 {
+	for r, part := range parts {
+		lengths[r] = uint64(len(part))
+	}
+	return lengths
+}

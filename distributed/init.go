@@ -1,0 +1,140 @@
+package distributed
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+var registry = struct {
+	sync.Mutex
+	openers map[string]driver.Opener
+}{openers: map[string]driver.Opener{serialName: openSerial}}
+
+// Register makes a backend available to [Init] under a name. A backend's
+// package calls it from init. A later registration replaces an earlier one.
+func Register(name string, open driver.Opener) {
+	registry.Lock()
+	defer registry.Unlock()
+	registry.openers[name] = open
+}
+
+// Backends returns the sorted names of the backends in this program.
+func Backends() []string {
+	registry.Lock()
+	defer registry.Unlock()
+	return slices.Sorted(maps.Keys(registry.openers))
+}
+
+func opener(name string) driver.Opener {
+	registry.Lock()
+	defer registry.Unlock()
+	return registry.openers[name]
+}
+
+// Init joins the job and returns its world. The context bounds only Init.
+//
+// The backend is the one named by [WithBackend], else by KOLO_BACKEND, else the
+// one that suits the launcher: mpi under mpirun if it is imported, and tcp
+// otherwise. With no launcher it is the serial model, rank 0 of 1. Init never
+// falls back: a backend that cannot start is an error, and so is a world whose
+// size is not the launcher's.
+func Init(ctx context.Context, opts ...Option) (ComputationModel, error) {
+	m, err := start(ctx, opts)
+	if err != nil {
+		return nil, fmt.Errorf("kolo: Init: %w", err)
+	}
+	return m, nil
+}
+
+func start(ctx context.Context, opts []Option) (*model, error) {
+	if ctx == nil {
+		return nil, invalid("the context is nil")
+	}
+	c, err := configure(opts)
+	if err != nil {
+		return nil, err
+	}
+	launch, err := c.launch()
+	if err != nil {
+		return nil, err
+	}
+	c.Job = launch.Job
+	name := cmp.Or(c.Backend, backendFor(launch))
+	open := opener(name)
+	if open == nil {
+		return nil, missingBackend(name)
+	}
+	if c.StartTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, c.StartTimeout)
+		defer cancel()
+	}
+	conn, err := open(ctx, c.Config)
+	if err != nil {
+		return nil, fmt.Errorf("backend %s: %w", name, err)
+	}
+	if size := conn.Topology().Size(); launch.Launcher != "" && size != launch.Size {
+		err := fmt.Errorf("%s started %d ranks (%s=%d), but backend %s finds a world of %d",
+			launch.Launcher, launch.Size, launch.SizeVariable, launch.Size, name, size)
+		conn.Abort(err)
+		_ = conn.Close() // the mismatch is the error worth reporting
+		return nil, err
+	}
+	return newModel(conn, name, c.Check), nil
+}
+
+func (c *config) launch() (launch settings.Launch, err error) {
+	if c.job == nil {
+		if launch, err = settings.Launched(); err != nil {
+			return launch, invalid("%w", err)
+		}
+	} else {
+		launch = settings.Launch{Job: *c.job, SizeVariable: "size"}
+		launch.Launcher = "WithJob"
+		if launch.Rank < 0 || launch.Rank >= launch.Size {
+			return launch, invalid("WithJob: there is no rank %d among %d", launch.Rank, launch.Size)
+		}
+	}
+	launch.Host = cmp.Or(c.host, settings.Host())
+	return launch, nil
+}
+
+func backendFor(launch settings.Launch) string {
+	switch {
+	case launch.MPI && opener("mpi") != nil:
+		return "mpi"
+	case launch.Size > 1, launch.Launcher != "" && opener("tcp") != nil:
+		return "tcp"
+	}
+	return serialName
+}
+
+func missingBackend(name string) error {
+	hint := ""
+	if name == "tcp" {
+		hint = fmt.Sprintf(`; add import _ "github.com/kolo-go/kolo/backends/%s"`, name)
+	}
+	return fmt.Errorf("%w: backend %q is not in this program, which has %s%s",
+		ErrUnsupported, name, strings.Join(Backends(), ", "), hint)
+}
+
+// New builds a model over a connection that is already open, and closes the
+// connection with the model. Of the options, only [WithCheck] matters here.
+func New(conn driver.Conn, backend string, opts ...Option) (ComputationModel, error) {
+	if conn == nil {
+		return nil, fmt.Errorf("kolo: New: %w", invalid("the connection is nil"))
+	}
+	c, err := configure(opts)
+	if err != nil {
+		return nil, fmt.Errorf("kolo: New: %w", err)
+	}
+	return newModel(conn, backend, c.Check), nil
+}

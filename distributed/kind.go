@@ -1,0 +1,57 @@
+package distributed
+
+// kind tells calls apart. Forms that match each other across ranks, such as
+// AllReduce, AllReduceValue and AllReduceBuffer, share a kind.
+type kind uint8
+
+const (
+	kindBarrier kind = iota
+	kindNewGroup
+	kindSplit
+	kindAllReduce
+	kindAllReduceFunc
+	kindReduce
+	kindReduceScatter
+	kindAllGather
+	kindAllGatherInto
+	kindAllGatherObject
+	kindGather
+	kindGatherObject
+	kindScatter
+	kindAllToAll
+	kindAllToAllInto
+	kindBroadcast
+	kindBroadcastSlice
+	kindBroadcastObject
+	kindSend
+	kindRecv
+)
+
+var kinds = [...]struct {
+	name    string
+	untyped bool // it moves no elements
+	scales  bool // it takes Prescale and Postscale
+}{
+	kindBarrier:         {name: "Barrier", untyped: true},
+	kindNewGroup:        {name: "NewGroup", untyped: true},
+	kindSplit:           {name: "Split", untyped: true},
+	kindAllReduce:       {name: "AllReduce", scales: true},
+	kindAllReduceFunc:   {name: "AllReduceFunc"},
+	kindReduce:          {name: "Reduce", scales: true},
+	kindReduceScatter:   {name: "ReduceScatter", scales: true},
+	kindAllGather:       {name: "AllGather"},
+	kindAllGatherInto:   {name: "AllGatherInto"},
+	kindAllGatherObject: {name: "AllGatherObject"},
+	kindGather:          {name: "Gather"},
+	kindGatherObject:    {name: "GatherObject"},
+	kindScatter:         {name: "Scatter"},
+	kindAllToAll:        {name: "AllToAll"},
+	kindAllToAllInto:    {name: "AllToAllInto"},
+	kindBroadcast:       {name: "Broadcast"},
+	kindBroadcastSlice:  {name: "BroadcastSlice"},
+	kindBroadcastObject: {name: "BroadcastObject"},
+	kindSend:            {name: "Send"},
+	kindRecv:            {name: "Recv"},
+}
+
+func (k kind) String() string { return kinds[k].name }

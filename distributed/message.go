@@ -1,0 +1,202 @@
+package distributed
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strconv"
+)
+
+// Send sends xs to another rank, which takes it with [Recv] or [RecvInto].
+// Messages between two ranks arrive in order, beside collectives and from any
+// goroutine. Send returns once xs may be reused. That may not be before the
+// other rank receives, unless at most 8 messages and 4 KiB are unread: two
+// ranks that swap more must not both send first from one goroutine.
+//
+// A backend that carries no messages returns [ErrUnsupported].
+func Send[T Element](ctx context.Context, m ComputationModel, xs []T, to int, opts ...CallOption) error {
+	return SendBuffer(ctx, m, BufferOf(xs), to, opts...)
+}
+
+// SendBuffer is [Send] on a Buffer.
+func SendBuffer(ctx context.Context, m ComputationModel, b Buffer, to int, opts ...CallOption) error {
+	var c call
+	c.describe(kindSend, b.typ, opts)
+	c.wholeRows(b.Len())
+	return coreOf(m).send(ctx, &c, b.data, to)
+}
+
+// Recv returns the next message from a rank. If that has another element type,
+// row length or tag, Recv returns a [*MismatchError] and leaves it for a later
+// call. As with a collective, giving up on the context breaks the model.
+func Recv[T Element](ctx context.Context, m ComputationModel, from int, opts ...CallOption) ([]T, error) {
+	var c call
+	c.describe(kindRecv, TypeOf[T](), opts)
+	data, err := coreOf(m).recv(ctx, &c, nil, from)
+	return view[T](data), err
+}
+
+// RecvInto is [Recv] into xs. A message of another length is a mismatch too.
+func RecvInto[T Element](ctx context.Context, m ComputationModel, xs []T, from int, opts ...CallOption) error {
+	return RecvBuffer(ctx, m, BufferOf(xs), from, opts...)
+}
+
+// RecvBuffer is [RecvInto] on a Buffer.
+func RecvBuffer(ctx context.Context, m ComputationModel, b Buffer, from int, opts ...CallOption) error {
+	var c call
+	c.describe(kindRecv, b.typ, opts)
+	c.setCount(b.Len())
+	_, err := coreOf(m).recv(ctx, &c, b.data, from)
+	return err
+}
+
+// envelope goes before each message's bytes.
+type envelope struct {
+	size, rowLen, object, tag uint64
+	typ                       Type
+	tagStart                  [23]byte // for errors
+}
+
+func envelopeOf(c *call, size int) envelope {
+	e := envelope{size: uint64(size), rowLen: uint64(c.rowLen), object: c.object.fingerprint, tag: mixString(1, c.tag), typ: c.typ}
+	copy(e.tagStart[:], c.tag)
+	return e
+}
+
+// differs names the first field in which a message is not the one expected.
+func (e envelope) differs(want envelope) string {
+	switch {
+	case e.typ != want.typ || e.object != want.object:
+		return "type"
+	case e.size != want.size:
+		return "count"
+	case e.rowLen != want.rowLen:
+		return "row length"
+	case e.tag != want.tag:
+		return "tag"
+	}
+	return ""
+}
+
+func (e envelope) String() string {
+	text := fmt.Sprintf("%d of %v", int(e.size)/max(1, e.typ.Size()), e.typ)
+	if e.object != 0 {
+		text = fmt.Sprintf("an object of type %08x", uint32(e.object))
+	}
+	if e.rowLen != 1 {
+		text += fmt.Sprint(" in rows of ", e.rowLen)
+	}
+	if tag := bytes.TrimRight(e.tagStart[:], "\x00"); len(tag) > 0 {
+		text += " with tag " + strconv.Quote(string(tag))
+	}
+	return text
+}
+
+// channel is the state of the messages to and from one peer.
+type channel struct{ out, in direction }
+
+type direction struct {
+	turn     chan struct{} // holds a token while a call uses the direction
+	envelope [1]envelope
+	unread   bool // the envelope was received, and its message refused
+}
+
+func (m *model) direction(k kind, peer int) *direction {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ch := m.channels[peer]
+	if ch == nil {
+		ch = &channel{direction{turn: make(chan struct{}, 1)}, direction{turn: make(chan struct{}, 1)}}
+		if m.channels == nil {
+			m.channels = make(map[int]*channel)
+		}
+		m.channels[peer] = ch
+	}
+	if k == kindSend {
+		return &ch.out
+	}
+	return &ch.in
+}
+
+// message runs a send or receive, in its turn among those for the same peer.
+func (m *model) message(ctx context.Context, c *call, peer int, body func(*direction) error) (err error) {
+	defer func() {
+		if err != nil {
+			err = m.wrap(c, err)
+		}
+	}()
+	if err := m.begin(ctx, stateMessage); err != nil {
+		return err
+	}
+	defer m.leave(stateMessage)
+	switch {
+	case peer < 0 || peer >= m.size:
+		return invalid("rank %d is outside 0 to %d", peer, m.size-1)
+	case peer == m.rank:
+		return invalid("rank %d is this rank itself", peer)
+	case c.invalid != nil:
+		return c.invalid
+	case m.messenger == nil:
+		return fmt.Errorf("%w: backend %s carries no messages", ErrUnsupported, m.backend)
+	case ctx.Err() != nil:
+		return m.broke(ctx, c, ctx.Err())
+	}
+	d := m.direction(c.kind, peer)
+	select {
+	case d.turn <- struct{}{}:
+		defer func() { <-d.turn }()
+	case <-ctx.Done():
+		return m.broke(ctx, c, ctx.Err())
+	}
+	if failure := m.failure.Load(); failure != nil {
+		return *failure
+	}
+	err = body(d)
+	if _, refused := err.(*MismatchError); err != nil && !refused { //nolint:errorlint // only recv's own, which is not wrapped
+		return m.broke(ctx, c, err)
+	}
+	return err
+}
+
+func (m *model) send(ctx context.Context, c *call, data []byte, to int) error {
+	return m.message(ctx, c, to, func(d *direction) error {
+		d.envelope[0] = envelopeOf(c, len(data))
+		if err := m.messenger.Send(ctx, view[byte](d.envelope[:]), to); err != nil || len(data) == 0 {
+			return err
+		}
+		return m.messenger.Send(ctx, data, to)
+	})
+}
+
+// recv receives into buf if the call has a count, and otherwise into new memory.
+func (m *model) recv(ctx context.Context, c *call, buf []byte, from int) ([]byte, error) {
+	err := m.message(ctx, c, from, func(d *direction) error {
+		if !d.unread {
+			if err := m.messenger.Recv(ctx, view[byte](d.envelope[:]), from); err != nil {
+				return err
+			}
+		}
+		got, want := d.envelope[0], envelopeOf(c, len(buf))
+		if c.count == absent {
+			want.size = got.size
+		}
+		field := got.differs(want)
+		if d.unread = field != ""; d.unread {
+			return &MismatchError{
+				Field: field, Ranks: []int{min(from, m.rank), max(from, m.rank)},
+				Calls: fmt.Sprintf("rank %d sent %v; rank %d expects %v", from, got, m.rank, want),
+			}
+		}
+		if got.size == 0 {
+			return nil
+		}
+		if c.count == absent {
+			buf = make([]byte, got.size)
+		}
+		return m.messenger.Recv(ctx, buf, from)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return buf, nil
+}

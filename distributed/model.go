@@ -1,0 +1,237 @@
+package distributed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/groups"
+)
+
+// ComputationModel is one rank's handle on a set of ranks: the whole job, from
+// [Init], or a group. The collectives are functions that take one. Its methods
+// may be called from any goroutine.
+//
+// In a group, ranks, roots and nodes count within the group. An outsider's
+// model has the group's sizes, -1 for each kind of rank, and no collectives.
+type ComputationModel interface {
+	// Rank returns this rank's number, from 0 to WorldSize()-1.
+	Rank() int
+	// WorldSize returns the number of ranks.
+	WorldSize() int
+	// LocalRank returns this rank's position on its node.
+	LocalRank() int
+	// NProcPerNode returns the number of ranks on this rank's node. Nodes may be uneven.
+	NProcPerNode() int
+	// NodeRank returns the number of this rank's node.
+	NodeRank() int
+	// NNodes returns the number of nodes.
+	NNodes() int
+	// Topology returns where every rank runs.
+	Topology() groups.Topology
+	// Backend returns the backend's name.
+	Backend() string
+	// Device returns where this rank computes.
+	Device() Device
+
+	// Barrier returns once every rank has called it.
+	Barrier(ctx context.Context) error
+
+	// NewGroup makes a model of some of the ranks, or a private duplicate of all.
+	// Every rank calls it with the same set, outsiders too.
+	NewGroup(ctx context.Context, ranks groups.Set) (ComputationModel, error)
+
+	// Split makes a group for each color, of the ranks that pass it, in rank
+	// order. A negative color joins none. The ranks of this node are
+	// Split(ctx, m.NodeRank()), and those across nodes Split(ctx, m.LocalRank()).
+	Split(ctx context.Context, color int) (ComputationModel, error)
+
+	// Abort breaks the model and its groups, on every rank. Running calls return,
+	// and the other ranks get a *PeerError that quotes the cause.
+	Abort(cause error)
+
+	// Close releases the model and its groups. It does not wait for other ranks,
+	// which finish the calls that this rank finished and fail in any later one.
+	// A call that is still running is aborted. Closing again does nothing.
+	Close() error
+
+	core() *model
+}
+
+// The bits of model.state.
+const (
+	stateClosed     = 1 << iota
+	stateCollective // one is running
+	stateMessage    // the unit in which running sends and receives are counted
+)
+
+// closeWait bounds Close's wait for aborted calls, which may be inside the caller's own function.
+const closeWait = 5 * time.Second
+
+type model struct {
+	conn       driver.Conn // nil for an outsider, and the next six where conn lacks them
+	reducer    driver.Reducer
+	allToAller driver.AllToAller
+	checker    driver.Checker
+	messenger  driver.Messenger
+	allocator  driver.Allocator
+	observer   driver.Observer
+
+	backend    string
+	check      bool
+	rank, size int
+	topology   groups.Topology
+
+	state   atomic.Int64
+	failure atomic.Pointer[error] // the first error that broke the model
+	idle    chan struct{}         // closed when the last call leaves a closed model
+	scratch scratch               // belongs to the running collective
+
+	closeOnce sync.Once
+	parent    *model
+
+	mu       sync.Mutex
+	released bool // conn is closed or about to be
+	children map[*model]struct{}
+	channels map[int]*channel // by peer
+}
+
+func newModel(conn driver.Conn, backend string, check bool) *model {
+	m := newOutsider(conn.Topology(), backend)
+	m.conn, m.rank, m.check = conn, conn.Rank(), check
+	m.reducer, _ = conn.(driver.Reducer)
+	m.allToAller, _ = conn.(driver.AllToAller)
+	m.messenger, _ = conn.(driver.Messenger)
+	m.allocator, _ = conn.(driver.Allocator)
+	m.observer, _ = conn.(driver.Observer)
+	if check {
+		m.checker, _ = conn.(driver.Checker)
+	}
+	return m
+}
+
+func newOutsider(topology groups.Topology, backend string) *model {
+	return &model{backend: backend, rank: -1, size: topology.Size(), topology: topology, idle: make(chan struct{})}
+}
+
+func (m *model) core() *model              { return m }
+func (m *model) Rank() int                 { return m.rank }
+func (m *model) WorldSize() int            { return m.size }
+func (m *model) LocalRank() int            { return m.topology.LocalRank(m.rank) }
+func (m *model) NProcPerNode() int         { return m.topology.LocalSize(m.rank) }
+func (m *model) NodeRank() int             { return m.topology.NodeRank(m.rank) }
+func (m *model) NNodes() int               { return m.topology.NNodes() }
+func (m *model) Topology() groups.Topology { return m.topology }
+func (m *model) Backend() string           { return m.backend }
+func (m *model) Device() Device            { return Device{} }
+
+// enter admits a call that adds unit to the state. If it succeeds, leave must follow.
+func (m *model) enter(unit int64) error {
+	for {
+		state := m.state.Load()
+		switch {
+		case state&stateClosed != 0:
+			return ErrClosed
+		case m.conn == nil:
+			return ErrNotMember
+		case m.failure.Load() != nil:
+			return *m.failure.Load()
+		case state&unit&stateCollective != 0:
+			return ErrBusy
+		case m.state.CompareAndSwap(state, state+unit):
+			return nil
+		}
+	}
+}
+
+func (m *model) leave(unit int64) {
+	if m.state.Add(-unit) == stateClosed {
+		close(m.idle)
+	}
+}
+
+// fail breaks the model with err, unless it is broken already, and returns the
+// error that broke it. A failure of this rank's own is passed on to the others.
+func (m *model) fail(err error) error {
+	if _, lost := errors.AsType[*PeerError](err); lost {
+		m.failure.CompareAndSwap(nil, &err)
+	} else {
+		m.abort(err, err)
+	}
+	return *m.failure.Load()
+}
+
+// abort breaks the model with err, and gives the other ranks the cause.
+func (m *model) abort(err, cause error) {
+	m.failure.CompareAndSwap(nil, &err)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.conn != nil && !m.released {
+		m.conn.Abort(cause)
+	}
+}
+
+func (m *model) Abort(cause error) {
+	if cause == nil {
+		cause = errors.New("no cause was given")
+	}
+	m.abort(fmt.Errorf("aborted: %w", cause), cause)
+	for _, child := range m.groups() {
+		child.Abort(cause)
+	}
+}
+
+func (m *model) groups() []*model {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.children))
+}
+
+func (m *model) Close() (err error) {
+	m.closeOnce.Do(func() {
+		if m.state.Or(stateClosed) == 0 {
+			close(m.idle)
+		} else {
+			m.abort(ErrClosed, errors.New("its model was closed during a call"))
+		}
+		done := make(chan error, 1)
+		go func() { done <- m.release() }()
+		select {
+		case err = <-done:
+		case <-time.After(closeWait):
+			err = fmt.Errorf("a call did not return within %v; the model is released when it does", closeWait)
+		}
+		if err != nil {
+			err = fmt.Errorf("kolo: Close: %w", err)
+		}
+	})
+	return err
+}
+
+// release closes the groups and then the connection, once no call uses them.
+func (m *model) release() error {
+	<-m.idle
+	var errs []error
+	for _, child := range m.groups() {
+		errs = append(errs, child.Close())
+	}
+	m.mu.Lock()
+	m.released = true
+	m.mu.Unlock()
+	m.scratch = scratch{}
+	if m.conn != nil {
+		errs = append(errs, m.conn.Close())
+	}
+	if p := m.parent; p != nil {
+		p.mu.Lock()
+		delete(p.children, m)
+		p.mu.Unlock()
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,116 @@
+package distributed
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/codec"
+)
+
+// RegisterObject lets values of type T travel inside interface values of
+// objects. Every rank registers the same types.
+func RegisterObject[T any]() { codec.Register[T]() }
+
+type objectType struct {
+	name        string
+	fingerprint uint64
+}
+
+// describeObject fills in a call on objects of type T.
+func describeObject[T any](c *call, k kind, opts []CallOption) {
+	c.describe(k, driver.Uint8, opts)
+	c.object = objectType{reflect.TypeFor[T]().String(), codec.Fingerprint[T]()}
+	if err := codec.Check[T](); err != nil {
+		c.reject("%w", err)
+	}
+}
+
+func encode[T any](c *call, v T) []byte {
+	data, err := codec.Marshal(v)
+	if err != nil {
+		c.reject("%w", err)
+	}
+	return data
+}
+
+// decode reads the object that a rank sent. A failure does not break the model.
+func decode[T any](m *model, c *call, data []byte, from int) (T, error) {
+	v, err := codec.Unmarshal[T](data)
+	if err != nil {
+		return *new(T), m.wrap(c, invalid("the object of rank %d: %w", from, err))
+	}
+	return v, nil
+}
+
+func decodeParts[T any](m *model, c *call, parts parted, err error) ([]T, error) {
+	if parts.bounds == nil {
+		return nil, err
+	}
+	all := make([]T, m.size)
+	for r := range all {
+		if all[r], err = decode[T](m, c, parts.part(r), r); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+// BroadcastObject returns a fresh copy of root's v, on root too.
+//
+// An object arrives whole or not at all. It may be made of numbers, strings,
+// arrays, slices, maps, pointers and structs, and of types that implement
+// [encoding.BinaryMarshaler] and its counterpart. An interface value in it may
+// hold a basic type, a slice of one, []any, map[string]any or a type given to
+// [RegisterObject]. An unexported field, a function, a channel or a cycle is an error.
+func BroadcastObject[T any](ctx context.Context, cm ComputationModel, v T, root int, opts ...CallOption) (T, error) {
+	m := coreOf(cm)
+	var c call
+	describeObject[T](&c, kindBroadcastObject, opts)
+	var data []byte
+	if m.rank == root {
+		data = encode(&c, v)
+	}
+	data, err := m.broadcastRagged(ctx, &c, data, root)
+	if err != nil {
+		return *new(T), err
+	}
+	return decode[T](m, &c, data, root)
+}
+
+// AllGatherObject returns a copy of every rank's v, in rank order. See [BroadcastObject].
+func AllGatherObject[T any](ctx context.Context, cm ComputationModel, v T, opts ...CallOption) ([]T, error) {
+	m := coreOf(cm)
+	var c call
+	describeObject[T](&c, kindAllGatherObject, opts)
+	parts, err := m.allGather(ctx, &c, encode(&c, v))
+	return decodeParts[T](m, &c, parts, err)
+}
+
+// GatherObject is [AllGatherObject] on root, and returns nil on the other ranks.
+func GatherObject[T any](ctx context.Context, cm ComputationModel, v T, root int, opts ...CallOption) ([]T, error) {
+	m := coreOf(cm)
+	var c call
+	describeObject[T](&c, kindGatherObject, opts)
+	parts, err := m.gather(ctx, &c, encode(&c, v), root)
+	return decodeParts[T](m, &c, parts, err)
+}
+
+// SendObject is [Send] for an object. See [BroadcastObject].
+func SendObject[T any](ctx context.Context, m ComputationModel, v T, to int, opts ...CallOption) error {
+	var c call
+	describeObject[T](&c, kindSend, opts)
+	return coreOf(m).send(ctx, &c, encode(&c, v), to)
+}
+
+// RecvObject is [Recv] for an object.
+func RecvObject[T any](ctx context.Context, cm ComputationModel, from int, opts ...CallOption) (T, error) {
+	m := coreOf(cm)
+	var c call
+	describeObject[T](&c, kindRecv, opts)
+	data, err := m.recv(ctx, &c, nil, from)
+	if err != nil {
+		return *new(T), err
+	}
+	return decode[T](m, &c, data, from)
+}

@@ -1,0 +1,106 @@
+package distributed
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+// Option is a setting for [Init]. It overrides the environment variable of the same meaning.
+type Option func(*config)
+
+type config struct {
+	settings.Settings
+	job  *driver.Job // nil: ask the launcher
+	host string
+}
+
+// WithBackend picks the backend by name, as KOLO_BACKEND does.
+func WithBackend(name string) Option { return func(c *config) { c.Backend = name } }
+
+// WithSharedMemory says whether ranks of one host may share memory, as KOLO_SHM does.
+func WithSharedMemory(on bool) Option { return func(c *config) { c.SharedMemory = on } }
+
+// WithCheck turns the agreement check on or off, as KOLO_CHECK does. All ranks must
+// choose alike. Without the check, ranks that disagree may hang or get wrong results.
+func WithCheck(on bool) Option { return func(c *config) { c.Check = on } }
+
+// WithStartTimeout bounds Init's wait for the other ranks, as KOLO_START_TIMEOUT does. Zero is no limit.
+func WithStartTimeout(d time.Duration) Option { return func(c *config) { c.StartTimeout = d } }
+
+// WithPeerTimeout sets the silence after which a rank counts as lost, as KOLO_PEER_TIMEOUT does.
+func WithPeerTimeout(d time.Duration) Option { return func(c *config) { c.PeerTimeout = d } }
+
+// WithStallWarning sets the wait in one call after which the absent ranks are
+// logged, as KOLO_STALL_WARNING does. Zero is never.
+func WithStallWarning(d time.Duration) Option { return func(c *config) { c.StallWarning = d } }
+
+// WithCollectiveTimeout bounds one call's wait for ranks that are alive but
+// absent, as KOLO_COLLECTIVE_TIMEOUT does. Zero is no limit.
+func WithCollectiveTimeout(d time.Duration) Option {
+	return func(c *config) { c.CollectiveTimeout = d }
+}
+
+// WithLogLevel sets the lowest level that is logged, as KOLO_LOG_LEVEL does.
+func WithLogLevel(level slog.Level) Option { return func(c *config) { c.LogLevel = level } }
+
+// WithLogger sends log records to l instead of [slog.Default].
+func WithLogger(l *slog.Logger) Option { return func(c *config) { c.Logger = l } }
+
+// WithHost names this rank's node, as KOLO_HOST does. The default is the host name.
+func WithHost(name string) Option { return func(c *config) { c.host = name } }
+
+// WithJob describes the job in place of a launcher, as KOLO_RANK, KOLO_WORLD_SIZE,
+// KOLO_RENDEZVOUS and KOLO_SECRET do. During Init, rank 0 listens at rendezvous
+// (host:port) and the others meet there. All ranks pass the same secret.
+func WithJob(rank, size int, rendezvous, secret string) Option {
+	return func(c *config) {
+		c.job = &driver.Job{Rank: rank, Size: size, Rendezvous: rendezvous, Secret: secret}
+	}
+}
+
+// minPeerTimeout keeps a typing slip such as 30ms for 30s from killing healthy jobs.
+const minPeerTimeout = 100 * time.Millisecond
+
+func configure(opts []Option) (config, error) {
+	s, err := settings.Read()
+	if err != nil {
+		return config{}, invalid("%w", err)
+	}
+	c := config{Settings: s}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&c)
+		}
+	}
+	if c.PeerTimeout < minPeerTimeout {
+		return c, invalid("the peer timeout is %v, and must be at least %v", c.PeerTimeout, minPeerTimeout)
+	}
+	if d := min(c.StartTimeout, c.StallWarning, c.CollectiveTimeout); d < 0 {
+		return c, invalid("a timeout is negative: %v", d)
+	}
+	if c.Logger == nil {
+		c.Logger = slog.Default()
+	}
+	c.Logger = slog.New(leveled{c.Logger.Handler(), c.LogLevel})
+	return c, nil
+}
+
+// leveled is a handler whose level is Kolo's setting rather than its own.
+type leveled struct {
+	slog.Handler
+	level slog.Level
+}
+
+func (h leveled) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
+
+func (h leveled) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return leveled{h.Handler.WithAttrs(attrs), h.level}
+}
+
+func (h leveled) WithGroup(name string) slog.Handler {
+	return leveled{h.Handler.WithGroup(name), h.level}
+}

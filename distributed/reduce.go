@@ -1,0 +1,214 @@
+package distributed
+
+import (
+	"context"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/kernel"
+)
+
+// AllReduce replaces xs, on every rank, by the elementwise reduction of all ranks' xs.
+func AllReduce[T Element](ctx context.Context, m ComputationModel, xs []T, op Op, opts ...CallOption) error {
+	return AllReduceBuffer(ctx, m, BufferOf(xs), op, opts...)
+}
+
+// AllReduceBuffer is [AllReduce] on a Buffer.
+func AllReduceBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, opts ...CallOption) error {
+	m := coreOf(cm)
+	var c call
+	c.describe(kindAllReduce, b.typ, opts)
+	c.setCount(b.Len())
+	c.setOp(op)
+	return m.collective(ctx, &c, func() error { return m.allReduce(ctx, &c, b.data) })
+}
+
+// Reduce replaces root's xs by the reduction of all ranks' xs. The others' are left alone.
+func Reduce[T Element](ctx context.Context, cm ComputationModel, xs []T, op Op, root int, opts ...CallOption) error {
+	m, b := coreOf(cm), BufferOf(xs)
+	var c call
+	c.describe(kindReduce, b.typ, opts)
+	c.setCount(b.Len())
+	c.setOp(op)
+	c.setRoot(m, root)
+	return m.collective(ctx, &c, func() error {
+		bounds := grow(&m.scratch.shares, m.size+1)
+		for r := range bounds {
+			bounds[r] = 0
+			if r > root {
+				bounds[r] = len(b.data)
+			}
+		}
+		return m.reduceScatter(ctx, &c, b.data[:bounds[m.rank+1]-bounds[m.rank]], b.data, bounds)
+	})
+}
+
+// Share returns which of n rows [ReduceScatter] gives to this rank: from first
+// up to, but not including, end. The first n mod WorldSize ranks get one more than the rest.
+func Share(m ComputationModel, n int) (first, end int) {
+	c := coreOf(m)
+	if c.rank < 0 || n < 0 {
+		return 0, 0
+	}
+	return shareStart(n, c.size, c.rank), shareStart(n, c.size, c.rank+1)
+}
+
+func shareStart(n, size, rank int) int { return rank*(n/size) + min(rank, n%size) }
+
+// shareBounds returns the bounds of every rank's share of n rows of rowSize bytes.
+func (m *model) shareBounds(n, rowSize int) []int {
+	bounds := grow(&m.scratch.shares, m.size+1)
+	for r := range bounds {
+		bounds[r] = shareStart(n, m.size, r) * rowSize
+	}
+	return bounds
+}
+
+// ReduceScatter reduces all ranks' xs and returns this rank's [Share] of the
+// result, counted in rows if [RowLen] is given. It leaves xs alone.
+func ReduceScatter[T Element](ctx context.Context, m ComputationModel, xs []T, op Op, opts ...CallOption) ([]T, error) {
+	share, err := ReduceScatterBuffer(ctx, m, BufferOf(xs), op, opts...)
+	return view[T](share.data), err
+}
+
+// ReduceScatterBuffer is [ReduceScatter] on a Buffer.
+func ReduceScatterBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, opts ...CallOption) (Buffer, error) {
+	m := coreOf(cm)
+	var c call
+	dst := make([]byte, len(c.describeReduceScatter(m, b, op, opts)))
+	if err := m.reduceShares(ctx, &c, dst, b); err != nil {
+		return Buffer{}, err
+	}
+	return Buffer{b.typ, dst}, nil
+}
+
+// ReduceScatterInto is [ReduceScatter] into dst, which has the length of this
+// rank's share. It may be that very part of xs, and otherwise must not overlap it.
+func ReduceScatterInto[T Element](ctx context.Context, cm ComputationModel, dst, xs []T, op Op, opts ...CallOption) error {
+	m, out, b := coreOf(cm), view[byte](dst), BufferOf(xs)
+	var c call
+	switch own := c.describeReduceScatter(m, b, op, opts); {
+	case len(out) != len(own):
+		c.reject("dst has %d elements, and this rank's share is %d", len(dst), len(own)>>b.shift())
+	case overlap(out, b.data) && address(out) != address(own):
+		c.reject("dst overlaps the input, and is not this rank's share of it")
+	}
+	return m.reduceShares(ctx, &c, out, b)
+}
+
+// describeReduceScatter also returns this rank's share of b.
+func (c *call) describeReduceScatter(m *model, b Buffer, op Op, opts []CallOption) []byte {
+	c.describe(kindReduceScatter, b.typ, opts)
+	c.setCount(b.Len())
+	c.setOp(op)
+	if c.invalid != nil {
+		return nil
+	}
+	first, end := Share(m, c.count/c.rowLen)
+	return b.data[(first*c.rowLen)<<b.shift() : (end*c.rowLen)<<b.shift()]
+}
+
+func (m *model) reduceShares(ctx context.Context, c *call, dst []byte, b Buffer) error {
+	return m.collective(ctx, c, func() error {
+		return m.reduceScatter(ctx, c, dst, b.data, m.shareBounds(c.count/c.rowLen, c.rowLen<<b.shift()))
+	})
+}
+
+// plan is how a reduction is shared between the backend and this package.
+type plan struct {
+	driver.Reduction
+	native  bool    // the backend performs the Reduction
+	scale   float64 // still to be applied after it
+	divisor int     // of a plain integer Average, or 0
+}
+
+func (m *model) plan(c *call) plan {
+	p := plan{Reduction: driver.Reduction{Type: c.typ, Op: c.op, Scale: c.postscale}, scale: 1}
+	if c.op == Average {
+		p.Op = Sum
+		if c.typ.IsInteger() && !c.scaled() {
+			p.divisor = m.size
+		} else {
+			p.Scale = c.postscale / float64(m.size)
+		}
+	}
+	offered := m.reducer != nil && !c.manual && c.op != Adasum
+	p.native = offered && m.reducer.Reduces(p.Reduction)
+	if !p.native && p.Scale != 1 {
+		p.scale, p.Scale = p.Scale, 1
+		p.native = offered && m.reducer.Reduces(p.Reduction)
+	}
+	return p
+}
+
+// finish applies what the plan left to do to a result.
+func (p *plan) finish(result []byte) {
+	if p.scale != 1 {
+		kernel.Scale(p.Type, result, result, p.scale)
+	}
+	if p.divisor > 1 {
+		kernel.Divide(p.Type, result, p.divisor)
+	}
+}
+
+func (m *model) allReduce(ctx context.Context, c *call, buf []byte) error {
+	p := m.plan(c)
+	var err error
+	if p.native && c.prescale == 1 && m.checker != nil {
+		err = m.checker.CheckedAllReduce(ctx, c.digest(), buf, p.Reduction)
+	} else if err = m.agree(ctx, c); err == nil {
+		switch {
+		case p.native:
+			if c.prescale != 1 {
+				kernel.Scale(c.typ, buf, buf, c.prescale)
+			}
+			err = m.reducer.AllReduce(ctx, buf, p.Reduction)
+		case c.op == Adasum:
+			err = m.allAdasum(ctx, c, buf)
+		default:
+			err = m.fold(ctx, foldOf(c, p.Op), buf, buf, nil)
+		}
+	}
+	if err == nil {
+		p.finish(buf)
+	}
+	return err
+}
+
+// reduceScatter sets dst to the reduction of this rank's part of src.
+func (m *model) reduceScatter(ctx context.Context, c *call, dst, src []byte, bounds []int) error {
+	if err := m.agree(ctx, c); err != nil {
+		return err
+	}
+	p := m.plan(c)
+	var err error
+	switch {
+	case c.op == Adasum:
+		err = m.adasum(ctx, c, dst, src, bounds)
+	case p.native && c.prescale == 1:
+		err = m.reducer.ReduceScatter(ctx, dst, src, bounds, p.Reduction)
+	default: // src must stay as it is, so a prescale is applied to the chunks of a fold
+		p.scale *= p.Scale
+		err = m.fold(ctx, foldOf(c, p.Op), dst, src, bounds)
+	}
+	if err == nil {
+		p.finish(dst)
+	}
+	return err
+}
+
+// merge checks the call and, in the same exchange where the backend can, ORs
+// words across the ranks. Ragged calls share their lengths this way.
+func (m *model) merge(ctx context.Context, c *call, words []uint64) error {
+	buf, r := view[byte](words), driver.Reduction{Type: driver.Uint64, Op: BitOr, Scale: 1}
+	native := m.reducer != nil && m.reducer.Reduces(r)
+	if native && m.checker != nil {
+		return m.checker.CheckedAllReduce(ctx, c.digest(), buf, r)
+	}
+	if err := m.agree(ctx, c); err != nil {
+		return err
+	}
+	if native {
+		return m.reducer.AllReduce(ctx, buf, r)
+	}
+	return m.fold(ctx, folding{typ: r.Type, op: r.Op, prescale: 1}, buf, buf, nil)
+}
