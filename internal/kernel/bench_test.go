@@ -68,3 +68,18 @@ func BenchmarkBlend(b *testing.B) {
 		bench(b, t.String(), t, func(dst, _, x, y []byte) { Blend(t, dst, x, y, 0.7, 0.6) })
 	}
 }
+
+// BenchmarkCall is the cost of an 8-byte call without bench's closures.
+func BenchmarkCall(b *testing.B) {
+	dst, also, x := make([]byte, 8), make([]byte, 8), make([]byte, 8)
+	b.Run("Combine", func(b *testing.B) {
+		for b.Loop() {
+			Combine(driver.Float32, driver.Sum, dst, x, x)
+		}
+	})
+	b.Run("Combine2", func(b *testing.B) {
+		for b.Loop() {
+			Combine2(driver.Float32, driver.Sum, dst, also, x, x)
+		}
+	})
+}

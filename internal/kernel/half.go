@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/x448/float16"
 
@@ -36,11 +37,11 @@ type half driver.Type
 
 func (h half) add(l *loops) {
 	for _, op := range []driver.Op{driver.Sum, driver.Product, driver.Min, driver.Max} {
-		l.combine[h][op] = func(dst, a, b []byte) { h.combine(op, dst, a, b) }
+		l.combine[h][op] = func(dst, a, b ptr, n int) { h.combine(op, dst, a, b, n) }
 	}
 	l.scale[h], l.dots[h], l.blend[h] = h.scale, h.dots, h.blend
-	l.convert[h][driver.Float32], l.convert[driver.Float32][h] = h.fromFloat32, widenAll[float32](h)
-	l.convert[h][driver.Float64], l.convert[driver.Float64][h] = h.fromFloat64, widenAll[float64](h)
+	l.convert[h][driver.Float32], l.convert[driver.Float32][h] = h.fromFloat32, h.toFloat32
+	l.convert[h][driver.Float64], l.convert[driver.Float64][h] = h.fromFloat64, h.toFloat64
 	l.convert[h][h.other()] = h.fromOther
 }
 
@@ -60,73 +61,100 @@ func (h half) narrow(f float32) uint16 {
 	return float16.Fromfloat32(f).Bits()
 }
 
-func (h half) combine(op driver.Op, dst, a, b []byte) {
-	d, xs, ys := views[uint16](dst, a, b)
-	for i := range d {
-		x, y := h.widen(xs[i]), h.widen(ys[i])
+// batch is the elements that combine and scale widen at a time, so that each of
+// their loops is free of branches on the type and the op.
+const batch = 64
+
+func (h half) combine(op driver.Op, dst, a, b ptr, n int) {
+	var xs, ys [batch]float32
+	x, y := ptr(&xs), ptr(&ys)
+	for i := 0; i < n; i += 2 * batch {
+		size := min(2*batch, n-i)
+		h.toFloat32(x, unsafe.Add(a, i), 2*size)
+		h.toFloat32(y, unsafe.Add(b, i), 2*size)
 		switch op {
 		case driver.Sum:
-			x += y
+			sum[float32](x, x, y, 2*size)
 		case driver.Product:
-			x *= y
+			product[float32](x, x, y, 2*size)
 		case driver.Min:
-			x = min(x, y)
+			minimum[float32](x, x, y, 2*size)
 		default:
-			x = max(x, y)
+			maximum[float32](x, x, y, 2*size)
 		}
-		d[i] = h.narrow(x)
+		h.fromFloat32(unsafe.Add(dst, i), x, size)
 	}
 }
 
-func (h half) scale(dst, src []byte, f float64) {
-	d, x, _ := views[uint16](dst, src, src)
-	factor := float32(f)
-	for i := range d {
-		d[i] = h.narrow(h.widen(x[i]) * factor)
+func (h half) scale(dst, src ptr, n int, f float64) {
+	var xs [batch]float32
+	x := ptr(&xs)
+	for i := 0; i < n; i += 2 * batch {
+		size := min(2*batch, n-i)
+		h.toFloat32(x, unsafe.Add(src, i), 2*size)
+		scaleFloat[float32](x, x, 2*size, f)
+		h.fromFloat32(unsafe.Add(dst, i), x, size)
 	}
 }
 
-func (h half) dots(a, b []byte) (ab, aa, bb float64) {
+func (h half) dots(a, b ptr, n int) (ab, aa, bb float64) {
 	var s laneSums
-	x, y, _ := views[uint16](a, b, b)
+	x, y, _ := views[uint16](a, b, b, n)
 	for i := range x {
 		s.add(i, float64(h.widen(x[i])), float64(h.widen(y[i])))
 	}
 	return s.fold()
 }
 
-func (h half) blend(dst, a, b []byte, ca, cb float64) {
-	d, x, y := views[uint16](dst, a, b)
+func (h half) blend(dst, a, b ptr, n int, ca, cb float64) {
+	d, x, y := views[uint16](dst, a, b, n)
 	for i := range d {
 		d[i] = h.narrow(roundToOdd(mix(ca, float64(h.widen(x[i])), cb, float64(h.widen(y[i])))))
 	}
 }
 
-func widenAll[T float](h half) func(dst, src []byte) {
-	return func(dst, src []byte) {
-		d := view[T](dst)
-		for i, x := range view[uint16](src)[:len(d)] {
-			d[i] = T(h.widen(x))
+func (h half) toFloat32(dst, src ptr, n int) {
+	d, xs := elements[float32](dst, n/4), elements[uint16](src, n/4)
+	if h == half(driver.BFloat16) {
+		for i, x := range xs {
+			d[i] = BFloat16To(x)
 		}
+		return
+	}
+	for i, x := range xs {
+		d[i] = float16.Frombits(x).Float32()
 	}
 }
 
-func (h half) fromFloat32(dst, src []byte) {
-	d := view[uint16](dst)
-	for i, x := range view[float32](src)[:len(d)] {
-		d[i] = h.narrow(x)
+func (h half) fromFloat32(dst, src ptr, n int) {
+	d, xs := elements[uint16](dst, n/2), elements[float32](src, n/2)
+	if h == half(driver.BFloat16) {
+		for i, x := range xs {
+			d[i] = BFloat16From(x)
+		}
+		return
+	}
+	for i, x := range xs {
+		d[i] = float16.Fromfloat32(x).Bits()
 	}
 }
 
-func (h half) fromFloat64(dst, src []byte) {
-	d := view[uint16](dst)
-	for i, x := range view[float64](src)[:len(d)] {
+func (h half) toFloat64(dst, src ptr, n int) {
+	d := elements[float64](dst, n/8)
+	for i, x := range elements[uint16](src, len(d)) {
+		d[i] = float64(h.widen(x))
+	}
+}
+
+func (h half) fromFloat64(dst, src ptr, n int) {
+	d := elements[uint16](dst, n/2)
+	for i, x := range elements[float64](src, len(d)) {
 		d[i] = h.narrow(roundToOdd(x))
 	}
 }
 
-func (h half) fromOther(dst, src []byte) {
-	d, x, _ := views[uint16](dst, src, src)
+func (h half) fromOther(dst, src ptr, n int) {
+	d, x, _ := views[uint16](dst, src, src, n)
 	for i := range d {
 		d[i] = h.narrow(h.other().widen(x[i]))
 	}

@@ -9,6 +9,8 @@ import (
 	"github.com/kolo-go/kolo/distributed/driver"
 )
 
+const vector = 32 // bytes in an AVX2 register
+
 func seeded() *rand.Rand { return rand.New(rand.NewPCG(1, 2)) }
 
 // twins returns the portable loops and, where this machine has others, those.
@@ -32,7 +34,7 @@ type guarded struct {
 	start     int
 }
 
-var guard = bytes.Repeat([]byte{0xa5}, 2*vector+vector)
+var guard = bytes.Repeat([]byte{0xa5}, 3*vector)
 
 func newGuarded(content []byte, shift int) guarded {
 	start := 2*vector + shift%vector

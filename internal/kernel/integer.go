@@ -32,8 +32,8 @@ func divide[T integer, Wide int64 | uint64](buf []byte, n int) {
 	}
 }
 
-func scaleInteger[T integer](dst, src []byte, f float64) {
-	d, x, _ := views[T](dst, src, src)
+func scaleInteger[T integer](dst, src ptr, n int, f float64) {
+	d, x, _ := views[T](dst, src, src, n)
 	for i := range d {
 		if p := float64(x[i]) * f; math.Abs(p) < 1<<63 {
 			d[i] = T(int64(p))

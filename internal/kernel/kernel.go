@@ -10,19 +10,17 @@
 // every architecture, counting all NaNs as one.
 package kernel
 
-//go:generate go run -C gen . -out ../avx2_amd64.s -stubs ../avx2_amd64.go -table ../table_amd64.go -pkg kernel
+//go:generate go run -C gen . -out ../avx2_amd64.s -go ../avx2_amd64.go
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/kolo-go/kolo/distributed/driver"
 )
 
 const (
-	// vector is the bytes in one register: the unit of combine and scale loops.
-	vector = 32
-
-	// lanes is the elements in the unit of convert, dots and blend loops.
+	// lanes is the elements in one step of the convert, dots and blend loops.
 	lanes = 8
 
 	// chunk bounds the bytes that one call of a loop takes from a buffer, since
@@ -37,24 +35,26 @@ const (
 	nOps   = driver.BitAnd + 1
 )
 
-// loops is one implementation of the kernels, indexed by element type.
+type ptr = unsafe.Pointer
+
+// loops is one implementation of the kernels, indexed by element type. A loop's
+// n is the bytes in its first buffer, at most a chunk. Loops take bare pointers
+// so that every argument travels in a register.
 type loops struct {
 	name     string
-	combine  [nTypes][nOps]func(dst, a, b []byte)
-	combine2 [nTypes][nOps]func(dst, also, a, b []byte) // nil where there is none
-	scale    [nTypes]func(dst, src []byte, f float64)
-	convert  [nTypes][nTypes]func(dst, src []byte) // to, from
-	dots     [nTypes]func(a, b []byte) (ab, aa, bb float64)
-	blend    [nTypes]func(dst, a, b []byte, ca, cb float64)
+	combine  [nTypes][nOps]func(dst, a, b ptr, n int)
+	combine2 [nTypes][nOps]func(dst, also, a, b ptr, n int)
+	scale    [nTypes]func(dst, src ptr, n int, f float64)
+
+	// In assembly these take whole steps only, and leave the tail to portable.
+	convert [nTypes][nTypes]func(dst, src ptr, n int) // to, from
+	dots    [nTypes]func(a, b ptr, n int) (ab, aa, bb float64)
+	blend   [nTypes]func(dst, a, b ptr, n int, ca, cb float64)
 }
 
 var (
-	// portable takes any length.
 	portable = portableLoops()
-
-	// best is the fastest that this CPU runs. It takes a whole number of units,
-	// at least one, and leaves the tail to portable.
-	best = bestLoops(portable)
+	best     = bestLoops(portable) // the fastest that this CPU runs
 )
 
 // Name returns the instruction set in use: "avx2" or "portable".
@@ -64,34 +64,27 @@ func Name() string { return best.name }
 // Adasum. Integers wrap, Min and Max follow Go's min and max, and 16-bit floats
 // are combined in float32 and rounded to nearest even.
 func Combine(t driver.Type, op driver.Op, dst, a, b []byte) {
-	for len(dst) > chunk {
-		Combine(t, op, dst[:chunk], a, b)
-		dst, a, b = dst[chunk:], a[chunk:], b[chunk:]
+	n := len(dst)
+	if n <= chunk {
+		best.combine[t][op](writes(dst), reads(a[:n]), reads(b[:n]), n)
+		return
 	}
-	n := len(dst) &^ (vector - 1)
-	if n > 0 {
-		best.combine[t][op](writes(dst[:n]), reads(a[:n]), reads(b[:n]))
-	}
-	if n < len(dst) {
-		portable.combine[t][op](dst[n:], a[n:], b[n:])
+	for i := 0; i < n; i += chunk {
+		Combine(t, op, chunkAt(dst, i), a[i:], b[i:])
 	}
 }
 
+func chunkAt(b []byte, i int) []byte { return b[i:min(i+chunk, len(b))] }
+
 // Combine2 is [Combine] with the result written to both dst and also.
 func Combine2(t driver.Type, op driver.Op, dst, also, a, b []byte) {
-	for len(dst) > chunk {
-		Combine2(t, op, dst[:chunk], also, a, b)
-		dst, also, a, b = dst[chunk:], also[chunk:], a[chunk:], b[chunk:]
+	n := len(dst)
+	if n <= chunk {
+		best.combine2[t][op](writes(dst), writes(also[:n]), reads(a[:n]), reads(b[:n]), n)
+		return
 	}
-	n := 0
-	if both := best.combine2[t][op]; both != nil && len(dst) >= vector {
-		n = len(dst) &^ (vector - 1)
-		both(writes(dst[:n]), writes(also[:n]), reads(a[:n]), reads(b[:n]))
-	}
-	for ; n < len(dst); n += tile {
-		part := dst[n:min(n+tile, len(dst))]
-		portable.combine[t][op](part, a[n:], b[n:])
-		copy(also[n:], part)
+	for i := 0; i < n; i += chunk {
+		Combine2(t, op, chunkAt(dst, i), also[i:], a[i:], b[i:])
 	}
 }
 
@@ -107,16 +100,13 @@ func Scale(t driver.Type, dst, src []byte, f float64) {
 	if math.IsNaN(f) {
 		f = math.NaN() // the bfloat16 loop would round a long payload into a number
 	}
-	for len(dst) > chunk {
-		Scale(t, dst[:chunk], src, f)
-		dst, src = dst[chunk:], src[chunk:]
+	n := len(dst)
+	if n <= chunk {
+		best.scale[t](writes(dst), reads(src[:n]), n, f)
+		return
 	}
-	n := len(dst) &^ (vector - 1)
-	if n > 0 {
-		best.scale[t](writes(dst[:n]), reads(src[:n]), f)
-	}
-	if n < len(dst) {
-		portable.scale[t](dst[n:], src[n:], f)
+	for i := 0; i < n; i += chunk {
+		Scale(t, chunkAt(dst, i), src[i:], f)
 	}
 }
 
@@ -129,19 +119,19 @@ func Convert(to driver.Type, dst []byte, from driver.Type, src []byte) {
 	}
 	const most = chunk / 8 // elements
 	out, in := to.Size(), from.Size()
-	for len(dst) > most*out {
-		Convert(to, dst[:most*out], from, src[:most*in])
-		dst, src = dst[most*out:], src[most*in:]
+	count := len(dst) / out
+	if count > most {
+		for i := 0; i < count; i += most {
+			Convert(to, dst[i*out:min(i+most, count)*out], from, src[i*in:])
+		}
+		return
 	}
-	n, m := len(dst)&^(lanes*out-1), len(src)&^(lanes*in-1)
-	if n*in != m*out {
-		panic("kernel: Convert's buffers differ in element count")
-	}
+	n := count &^ (lanes - 1)
 	if n > 0 {
-		best.convert[to][from](writes(dst[:n]), reads(src[:m]))
+		best.convert[to][from](writes(dst[:n*out]), reads(src[:n*in]), n*out)
 	}
-	if n < len(dst) {
-		portable.convert[to][from](dst[n:], src[m:])
+	if n < count {
+		portable.convert[to][from](writes(dst[n*out:]), reads(src[n*in:count*in]), (count-n)*out)
 	}
 }
 
@@ -154,18 +144,18 @@ func Convert(to driver.Type, dst []byte, from driver.Type, src []byte) {
 // The pieces are then added up, the tail to its own chunk first.
 func Dots(t driver.Type, a, b []byte) (ab, aa, bb float64) {
 	if len(a) > chunk {
-		for n := 0; n < len(a); n += chunk {
-			x, y, z := Dots(t, a[n:min(n+chunk, len(a))], b[n:])
+		for i := 0; i < len(a); i += chunk {
+			x, y, z := Dots(t, chunkAt(a, i), b[i:])
 			ab, aa, bb = ab+x, aa+y, bb+z
 		}
 		return ab, aa, bb
 	}
 	n := len(a) &^ (lanes*t.Size() - 1)
 	if n > 0 {
-		ab, aa, bb = best.dots[t](reads(a[:n]), reads(b[:n]))
+		ab, aa, bb = best.dots[t](reads(a[:n]), reads(b[:n]), n)
 	}
 	if n < len(a) {
-		x, y, z := portable.dots[t](a[n:], b[n:])
+		x, y, z := portable.dots[t](reads(a[n:]), reads(b[n:len(a)]), len(a)-n)
 		ab, aa, bb = ab+x, aa+y, bb+z
 	}
 	return ab, aa, bb
@@ -174,15 +164,18 @@ func Dots(t driver.Type, a, b []byte) (ab, aa, bb float64) {
 // Blend sets dst to ca*a + cb*b for a float type. Both products and their sum
 // are rounded to float64, and the sum is then rounded once to t.
 func Blend(t driver.Type, dst, a, b []byte, ca, cb float64) {
-	for len(dst) > chunk {
-		Blend(t, dst[:chunk], a, b, ca, cb)
-		dst, a, b = dst[chunk:], a[chunk:], b[chunk:]
+	end := len(dst)
+	if end > chunk {
+		for i := 0; i < end; i += chunk {
+			Blend(t, chunkAt(dst, i), a[i:], b[i:], ca, cb)
+		}
+		return
 	}
-	n := len(dst) &^ (lanes*t.Size() - 1)
+	n := end &^ (lanes*t.Size() - 1)
 	if n > 0 {
-		best.blend[t](writes(dst[:n]), reads(a[:n]), reads(b[:n]), ca, cb)
+		best.blend[t](writes(dst[:n]), reads(a[:n]), reads(b[:n]), n, ca, cb)
 	}
-	if n < len(dst) {
-		portable.blend[t](dst[n:], a[n:], b[n:], ca, cb)
+	if n < end {
+		portable.blend[t](writes(dst[n:]), reads(a[n:end]), reads(b[n:end]), end-n, ca, cb)
 	}
 }

@@ -2,5 +2,7 @@
 
 package kernel
 
-func reads(b []byte) []byte  { return b }
-func writes(b []byte) []byte { return b }
+import "unsafe"
+
+func reads(b []byte) ptr  { return ptr(unsafe.SliceData(b)) }
+func writes(b []byte) ptr { return ptr(unsafe.SliceData(b)) }

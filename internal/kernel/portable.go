@@ -16,17 +16,18 @@ type (
 	number  interface{ integer | float }
 )
 
-// view returns the elements in b. Every supported architecture loads and stores
-// them at any alignment.
-func view[T number](b []byte) []T {
-	size := int(unsafe.Sizeof(T(0)))
-	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/size)
-}
+func sizeOf[T number]() int { return int(unsafe.Sizeof(T(0))) }
 
-// views returns the elements in dst, and as many of those in a and b.
-func views[T number](dst, a, b []byte) (d, x, y []T) {
-	d = view[T](dst)
-	return d, view[T](a)[:len(d)], view[T](b)[:len(d)]
+// elements returns the count elements at p. Every supported architecture loads
+// and stores them at any alignment.
+func elements[T number](p ptr, count int) []T { return unsafe.Slice((*T)(p), count) }
+
+func view[T number](b []byte) []T { return elements[T](ptr(unsafe.SliceData(b)), len(b)/sizeOf[T]()) }
+
+// views returns the elements in the n bytes at each pointer.
+func views[T number](dst, a, b ptr, n int) (d, x, y []T) {
+	n /= sizeOf[T]()
+	return elements[T](dst, n), elements[T](a, n), elements[T](b, n)
 }
 
 func portableLoops() loops {
@@ -49,7 +50,25 @@ func portableLoops() loops {
 	bools := &l.combine[driver.Bool]
 	bools[driver.Min], bools[driver.BitAnd] = bitAnd, bitAnd
 	bools[driver.Max], bools[driver.BitOr] = bitOr, bitOr
+	for t := range l.combine {
+		for op, loop := range l.combine[t] {
+			if loop != nil {
+				l.combine2[t][op] = thenCopy(loop)
+			}
+		}
+	}
 	return l
+}
+
+// thenCopy gives a combine loop a second output, copying a tile at a time.
+func thenCopy(loop func(dst, a, b ptr, n int)) func(dst, also, a, b ptr, n int) {
+	return func(dst, also, a, b ptr, n int) {
+		for i := 0; i < n; i += tile {
+			part, size := unsafe.Add(dst, i), min(tile, n-i)
+			loop(part, unsafe.Add(a, i), unsafe.Add(b, i), size)
+			copy(elements[byte](unsafe.Add(also, i), size), elements[byte](part, size))
+		}
+	}
 }
 
 func addNumber[T number](l *loops, t driver.Type) {
@@ -69,80 +88,82 @@ func addFloat[T float](l *loops, t driver.Type) {
 	l.scale[t], l.dots[t], l.blend[t] = scaleFloat[T], dots[T], blend[T]
 }
 
-func sum[T number](dst, a, b []byte) {
-	d, x, y := views[T](dst, a, b)
+func sum[T number](dst, a, b ptr, n int) {
+	d, x, y := views[T](dst, a, b, n)
 	for i := range d {
 		d[i] = x[i] + y[i]
 	}
 }
 
-func product[T number](dst, a, b []byte) {
-	d, x, y := views[T](dst, a, b)
+func product[T number](dst, a, b ptr, n int) {
+	d, x, y := views[T](dst, a, b, n)
 	for i := range d {
 		d[i] = x[i] * y[i]
 	}
 }
 
-func minimum[T number](dst, a, b []byte) {
-	d, x, y := views[T](dst, a, b)
+func minimum[T number](dst, a, b ptr, n int) {
+	d, x, y := views[T](dst, a, b, n)
 	for i := range d {
 		d[i] = min(x[i], y[i])
 	}
 }
 
-func maximum[T number](dst, a, b []byte) {
-	d, x, y := views[T](dst, a, b)
+func maximum[T number](dst, a, b ptr, n int) {
+	d, x, y := views[T](dst, a, b, n)
 	for i := range d {
 		d[i] = max(x[i], y[i])
 	}
 }
 
-func bitOr(dst, a, b []byte) {
-	d, x, y := views[uint64](dst, a, b)
+func byteAt(p ptr, i int) *byte { return (*byte)(unsafe.Add(p, i)) }
+
+func bitOr(dst, a, b ptr, n int) {
+	d, x, y := views[uint64](dst, a, b, n)
 	for i := range d {
 		d[i] = x[i] | y[i]
 	}
-	for i := 8 * len(d); i < len(dst); i++ {
-		dst[i] = a[i] | b[i]
+	for i := 8 * len(d); i < n; i++ {
+		*byteAt(dst, i) = *byteAt(a, i) | *byteAt(b, i)
 	}
 }
 
-func bitAnd(dst, a, b []byte) {
-	d, x, y := views[uint64](dst, a, b)
+func bitAnd(dst, a, b ptr, n int) {
+	d, x, y := views[uint64](dst, a, b, n)
 	for i := range d {
 		d[i] = x[i] & y[i]
 	}
-	for i := 8 * len(d); i < len(dst); i++ {
-		dst[i] = a[i] & b[i]
+	for i := 8 * len(d); i < n; i++ {
+		*byteAt(dst, i) = *byteAt(a, i) & *byteAt(b, i)
 	}
 }
 
-func scaleFloat[T float](dst, src []byte, f float64) {
-	d, x, _ := views[T](dst, src, src)
+func scaleFloat[T float](dst, src ptr, n int, f float64) {
+	d, x, _ := views[T](dst, src, src, n)
 	factor := T(f)
 	for i := range d {
 		d[i] = x[i] * factor
 	}
 }
 
-func convert[To, From float](dst, src []byte) {
-	d := view[To](dst)
-	for i, x := range view[From](src)[:len(d)] {
+func convert[To, From float](dst, src ptr, n int) {
+	d := elements[To](dst, n/sizeOf[To]())
+	for i, x := range elements[From](src, len(d)) {
 		d[i] = To(x)
 	}
 }
 
-func dots[T float](a, b []byte) (ab, aa, bb float64) {
+func dots[T float](a, b ptr, n int) (ab, aa, bb float64) {
 	var s laneSums
-	x, y, _ := views[T](a, b, b)
+	x, y, _ := views[T](a, b, b, n)
 	for i := range x {
 		s.add(i, float64(x[i]), float64(y[i]))
 	}
 	return s.fold()
 }
 
-func blend[T float](dst, a, b []byte, ca, cb float64) {
-	d, x, y := views[T](dst, a, b)
+func blend[T float](dst, a, b ptr, n int, ca, cb float64) {
+	d, x, y := views[T](dst, a, b, n)
 	for i := range d {
 		d[i] = T(mix(ca, float64(x[i]), cb, float64(y[i])))
 	}

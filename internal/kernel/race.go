@@ -7,15 +7,17 @@ import (
 	"unsafe"
 )
 
-// reads returns b, having told the race detector, which cannot see into
-// assembly, that b is about to be read.
-func reads(b []byte) []byte {
-	runtime.RaceReadRange(unsafe.Pointer(unsafe.SliceData(b)), len(b))
-	return b
+// reads returns b's address, having told the race detector, which cannot see
+// into assembly, that b is about to be read.
+func reads(b []byte) ptr {
+	p := ptr(unsafe.SliceData(b))
+	runtime.RaceReadRange(p, len(b))
+	return p
 }
 
 // writes is reads for a buffer that is about to be written.
-func writes(b []byte) []byte {
-	runtime.RaceWriteRange(unsafe.Pointer(unsafe.SliceData(b)), len(b))
-	return b
+func writes(b []byte) ptr {
+	p := ptr(unsafe.SliceData(b))
+	runtime.RaceWriteRange(p, len(b))
+	return p
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // combiner writes the code for a op b on 32 bytes of each.
-type combiner func(a, b operand.Mem) []operand.Op
+type combiner func(a, b operand.Op) []operand.Op
 
 // combine writes the loops of one op, with one output and with two, and enters
 // them for types, stepping by the size of the first. setup writes the op's constants.
@@ -24,19 +24,13 @@ func combine(op, suffix string, types []elem, setup func() combiner) {
 		if alias, ok := boolOps[op]; ok {
 			enter(name, "combine"+two, "Bool", alias)
 		}
-		k := begin(name, "func("+strings.Join(outs, ", ")+", a, b []byte)")
+		k := begin(name, strings.Join(outs, ", ")+", a, b", ")")
 		var dsts []operand.Mem
 		for _, out := range outs {
 			dsts = append(dsts, k.buffer(out, size))
 		}
-		a, b, step := k.buffer("a", size), k.buffer("b", size), setup()
-		k.loop(vector/size, 4, func(i int) func() {
-			var places []operand.Mem
-			for _, dst := range dsts {
-				places = append(places, at(dst, i))
-			}
-			return stores(step(at(a, i), at(b, i)), places...)
-		})
+		ins, code := []operand.Mem{k.buffer("a", size), k.buffer("b", size)}, setup()
+		k.lanewise(dsts, ins, func(in []operand.Op) []operand.Op { return code(in[0], in[1]) })
 		end()
 	}
 }
@@ -47,7 +41,7 @@ var boolOps = map[string]string{"BitOr": "Max", "BitAnd": "Min"}
 // single is an op that is one instruction.
 func single(instruction binary) func() combiner {
 	return func() combiner {
-		return func(a, b operand.Mem) []operand.Op { return []operand.Op{do2(instruction, b, load(a))} }
+		return func(a, b operand.Op) []operand.Op { return []operand.Op{do2(instruction, b, load(a))} }
 	}
 }
 
@@ -68,7 +62,7 @@ func floatCombines() {
 func (t elem) halfArithmetic(instruction binary) func() combiner {
 	return func() combiner {
 		widen, narrow := t.widened(), t.narrowed()
-		return func(a, b operand.Mem) []operand.Op {
+		return func(a, b operand.Op) []operand.Op {
 			x, y := widen(a), widen(b)
 			return narrow([]vec{do2(instruction, y[0], x[0]), do2(instruction, y[1], x[1])})
 		}
@@ -81,7 +75,7 @@ func (t elem) halfArithmetic(instruction binary) func() combiner {
 // subtracting their XOR turns a lone -0 into +0 and changes nothing else.
 func floatExtreme(t elem, greatest bool) combiner {
 	is := t.arithmetic()
-	return func(a, b operand.Mem) []operand.Op {
+	return func(a, b operand.Op) []operand.Op {
 		x, y := load(a), load(b)
 		if !greatest {
 			return []operand.Op{do(asm.VORPS, do(is.min, x, y), do(is.min, y, x))}
@@ -100,7 +94,7 @@ func halfExtreme(t elem, greatest bool) combiner {
 	if greatest {
 		sign = splat(2, 0x8000)
 	}
-	return func(a, b operand.Mem) []operand.Op {
+	return func(a, b operand.Op) []operand.Op {
 		x, y, out := load(a), load(b), asm.YMM()
 		winner, loser := do(asm.VPMINSW, x, y), do(asm.VPMAXSW, x, y)
 		reversed, suspect := do(asm.VPSRAW, operand.U8(15), loser), loser

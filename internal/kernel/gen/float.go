@@ -3,7 +3,6 @@ package main
 import (
 	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
-	"github.com/mmcloughlin/avo/reg"
 )
 
 // elem is an element type, named as in package driver.
@@ -35,20 +34,24 @@ const (
 // widened returns code that loads 32 bytes of t, as one register if t is
 // computed in its own width and as two of float32 if not. The order of the lanes
 // is whatever is cheapest, and narrowed undoes it.
-func (t elem) widened() func(operand.Mem) []vec {
+func (t elem) widened() func(operand.Op) []vec {
 	switch t {
 	case f16:
-		return func(m operand.Mem) []vec {
-			return []vec{do(asm.VCVTPH2PS, m), do(asm.VCVTPH2PS, at(m, lanes))}
+		return func(m operand.Op) []vec {
+			if v, ok := m.(vec); ok { // one element in every lane
+				both := do(asm.VCVTPH2PS, v.AsX())
+				return []vec{both, both}
+			}
+			return []vec{do(asm.VCVTPH2PS, m), do(asm.VCVTPH2PS, at(m.(operand.Mem), lanes))}
 		}
 	case bf16:
 		high := splat(4, 0xffff0000)
-		return func(m operand.Mem) []vec {
+		return func(m operand.Op) []vec {
 			x := load(m)
 			return []vec{do(asm.VPSLLD, operand.U8(16), x), do2(asm.VPAND, high, x)}
 		}
 	}
-	return func(m operand.Mem) []vec { return []vec{load(m)} }
+	return func(m operand.Op) []vec { return []vec{load(m)} }
 }
 
 // narrowed returns code that rounds what widened gave back to t, as registers to
@@ -77,18 +80,6 @@ func toFloat16(v vec) operand.Op {
 	out := asm.XMM()
 	asm.VCVTPS2PH(nearestEven, v, out)
 	return out
-}
-
-// stores returns code that writes registers side by side to each of outs.
-func stores(registers []operand.Op, outs ...operand.Mem) func() {
-	return func() {
-		for _, m := range outs {
-			for _, r := range registers {
-				asm.VMOVDQU(r, m)
-				m = m.Offset(int(r.(reg.Register).Size()))
-			}
-		}
-	}
 }
 
 // singles loads 8 elements of t, which is not float64, in order as float32.
@@ -178,7 +169,7 @@ func (t elem) arithmetic() arithmetic {
 func scale(t elem) {
 	name := "scale" + t.name
 	enter(name, "scale", t.name)
-	k := begin(name, "func(dst, src []byte, f float64)")
+	k := begin(name, "dst, src", ", f float64)")
 	dst, src := k.buffer("dst", t.size), k.buffer("src", t.size)
 	f := do(asm.VBROADCASTSD, address(asm.Param("f")))
 	if t != f64 {
@@ -186,12 +177,12 @@ func scale(t elem) {
 		asm.VBROADCASTSS(f.AsX(), f)
 	}
 	widen, narrow := t.widened(), t.narrowed()
-	k.loop(vector/t.size, 4, func(i int) func() {
-		v := widen(at(src, i))
+	k.lanewise([]operand.Mem{dst}, []operand.Mem{src}, func(in []operand.Op) []operand.Op {
+		v := widen(in[0])
 		for j := range v {
 			v[j] = do(t.arithmetic().mul, f, v[j])
 		}
-		return stores(narrow(v), at(dst, i))
+		return narrow(v)
 	})
 	end()
 }
@@ -199,17 +190,17 @@ func scale(t elem) {
 func convert(to, from elem) {
 	name := "convert" + from.name + "To" + to.name
 	enter(name, "convert", to.name, from.name)
-	k := begin(name, "func(dst, src []byte)")
+	k := begin(name, "dst, src", ")")
 	dst, src := k.buffer("dst", to.size), k.buffer("src", from.size)
-	var step func(m operand.Mem) []operand.Op
+	var code func(m operand.Mem) []operand.Op
 	if to == f64 || from == f64 {
 		narrow := to.fromDoubles()
-		step = func(m operand.Mem) []operand.Op { return narrow(from.doubles(m)) }
+		code = func(m operand.Mem) []operand.Op { return narrow(from.doubles(m)) }
 	} else {
 		narrow := to.fromSingles()
-		step = func(m operand.Mem) []operand.Op { return narrow(from.singles(m)) }
+		code = func(m operand.Mem) []operand.Op { return narrow(from.singles(m)) }
 	}
-	k.loop(lanes, 4, func(i int) func() { return stores(step(at(src, i)), at(dst, i)) })
+	k.loop(lanes, 4, func(i int) func() { return stores(code(at(src, i)), at(dst, i)) })
 	end()
 }
 
@@ -217,7 +208,7 @@ func convert(to, from elem) {
 func dots(t elem) {
 	name := "dots" + t.name
 	enter(name, "dots", t.name)
-	k := begin(name, "func(a, b []byte) (ab, aa, bb float64)")
+	k := begin(name, "a, b", ") (ab, aa, bb float64)")
 	a, b := k.buffer("a", t.size), k.buffer("b", t.size)
 	var sums [3][2]vec
 	for i := range sums {
@@ -245,7 +236,7 @@ func dots(t elem) {
 func blend(t elem) {
 	name := "blend" + t.name
 	enter(name, "blend", t.name)
-	k := begin(name, "func(dst, a, b []byte, ca, cb float64)")
+	k := begin(name, "dst, a, b", ", ca, cb float64)")
 	dst, a, b := k.buffer("dst", t.size), k.buffer("a", t.size), k.buffer("b", t.size)
 	ca := do(asm.VBROADCASTSD, address(asm.Param("ca")))
 	cb := do(asm.VBROADCASTSD, address(asm.Param("cb")))
