@@ -88,6 +88,17 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 	}
 }
 
+// ReportLoss tells a launcher's server that rank has lost a peer. Should the rank
+// then fail, even before the peer has ended, the launcher will not take it for
+// the cause. It returns once the server knows.
+func ReportLoss(ctx context.Context, addr, secret string, rank int) error {
+	conn, err := wire.Dial(ctx, "tcp", addr, secret)
+	if err == nil {
+		_, err = exchange(ctx, conn, request{Rank: rank, Bystander: true})
+	}
+	return err
+}
+
 func permanent(err error) bool {
 	_, badAddr := errors.AsType[*net.AddrError](err)
 	return badAddr || errors.Is(err, wire.ErrSecret) || errors.Is(err, wire.ErrVersion) || errors.Is(err, wire.ErrProtocol)

@@ -33,6 +33,7 @@ func (e *ExitedError) Error() string {
 type request struct {
 	Rank, Size int
 	Card       []byte
+	Bystander  bool `json:",omitempty"` // a report of a loss, which joins no round
 }
 
 // A reply with none of its first four fields set acknowledges a withdrawal.

@@ -27,6 +27,7 @@ type Server struct {
 	waiting    map[int]*guest
 	left       map[int]bool // ranks that withdrew from this round
 	exited     *ExitedError // the first rank to end
+	bystanders map[int]bool
 }
 
 // A guest gets exactly one reply.
@@ -46,7 +47,7 @@ func Listen(addr string, size int, secret string) (*Server, error) {
 	}
 	s := &Server{
 		addr: l.Addr().String(), size: size,
-		generation: rand.Uint64(), waiting: map[int]*guest{}, left: map[int]bool{},
+		generation: rand.Uint64(), waiting: map[int]*guest{}, left: map[int]bool{}, bystanders: map[int]bool{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.conns = wire.Serve(l, secret, s.serve)
@@ -65,6 +66,13 @@ func (s *Server) Exited(rank int, why string) {
 		s.exited = &ExitedError{rank, why}
 	}
 	s.answerAll(s.withAbsent(reply{Exited: s.exited}))
+}
+
+// Bystander reports whether a rank has called [ReportLoss].
+func (s *Server) Bystander(rank int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.bystanders[rank]
 }
 
 // Close stops the server once the answers of completed rounds have gone out.
@@ -103,6 +111,9 @@ func (s *Server) join(g *guest) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
+	case g.Bystander:
+		s.bystanders[g.Rank] = true
+		g.reply <- reply{}
 	case s.ctx.Err() != nil:
 		g.reply <- s.withAbsent(reply{Closed: true})
 	case g.Size != s.size:
