@@ -1,0 +1,74 @@
+// Command kolo starts and measures jobs of communicating processes.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/spawn"
+)
+
+func commands() []*cli.Command {
+	return []*cli.Command{
+		runCommand(),
+	}
+}
+
+func main() {
+	spawn.Main()
+	root := &cli.Command{
+		Name:           "kolo",
+		Usage:          "collective communication for Go programs",
+		Version:        version(),
+		Commands:       commands(),
+		Action:         noCommand,
+		OnUsageError:   onUsageError,
+		ExitErrHandler: func(context.Context, *cli.Command, error) {}, // main reports
+	}
+	for _, cmd := range root.Commands {
+		cmd.OnUsageError = onUsageError
+	}
+	if err := root.Run(context.Background(), os.Args); err != nil {
+		printFailure(err)
+		os.Exit(spawn.ExitCode(err))
+	}
+}
+
+func printFailure(err error) {
+	code := spawn.ExitCode(err)
+	if _, stopped := errors.AsType[*spawn.SignalError](err); stopped {
+		// Having been told to stop, do not hang on a standard error that nobody reads.
+		time.AfterFunc(time.Second, func() { os.Exit(code) })
+	}
+	fmt.Fprintln(os.Stderr, "kolo:", err)
+}
+
+func noCommand(_ context.Context, cmd *cli.Command) error {
+	if cmd.Args().Present() {
+		return usageError(cmd, fmt.Errorf("there is no command %q", cmd.Args().First()))
+	}
+	return cli.ShowRootCommandHelp(cmd)
+}
+
+func onUsageError(_ context.Context, cmd *cli.Command, err error, _ bool) error {
+	return usageError(cmd, err)
+}
+
+// usageError makes kolo exit with status 2.
+func usageError(cmd *cli.Command, err error) error {
+	return fmt.Errorf("%w: %w (see %s --help)", distributed.ErrInvalid, err, cmd.FullName())
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"syscall"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/kolo-go/kolo/spawn"
+)
+
+func runCommand() *cli.Command {
+	return &cli.Command{
+		Name:            "run",
+		Usage:           "run a command on several ranks",
+		UsageText:       "kolo run -np N [options] COMMAND [ARGUMENTS...]",
+		StopOnNthArg:    new(1),
+		HideHelpCommand: true,
+		Flags: []cli.Flag{
+			&cli.IntFlag{
+				Name: "num-proc", Aliases: []string{"np"}, Usage: "start `N` ranks",
+				Required: true, Config: cli.IntegerConfig{Base: 10},
+			},
+			&cli.DurationFlag{
+				Name: "grace-period", Usage: "`TIME` between asking ranks to stop and killing them",
+				DefaultText: "KOLO_GRACE_PERIOD, or 5s",
+			},
+			&cli.DurationFlag{
+				Name: "report-period", Usage: "`TIME` between a rank's failure and asking the others to stop",
+				DefaultText: "3s",
+			},
+			&cli.BoolFlag{Name: "no-tag", Usage: "do not start each line of output with its rank"},
+			&cli.BoolFlag{Name: "no-bind", Usage: "let every rank use every CPU"},
+		},
+		Action: run,
+	}
+}
+
+func run(ctx context.Context, cmd *cli.Command) error {
+	if !cmd.Args().Present() {
+		return usageError(cmd, errors.New("there is no command to run"))
+	}
+	opts := []spawn.Option{
+		spawn.WithTags(!cmd.Bool("no-tag")),
+		spawn.WithBinding(!cmd.Bool("no-bind")),
+		spawn.WithSignals(append(spawn.DefaultSignals(), syscall.SIGTSTP, syscall.SIGCONT)...),
+	}
+	if cmd.IsSet("grace-period") {
+		opts = append(opts, spawn.WithGracePeriod(cmd.Duration("grace-period")))
+	}
+	if cmd.IsSet("report-period") {
+		opts = append(opts, spawn.WithReportPeriod(cmd.Duration("report-period")))
+	}
+	// Ranks are outside the terminal's job control, so one that read the terminal
+	// would take the shell's input whenever the job is in the background.
+	if info, err := os.Stdin.Stat(); err == nil && info.Mode()&os.ModeCharDevice == 0 {
+		opts = append(opts, spawn.WithStdin(os.Stdin))
+	}
+	return spawn.Command(ctx, cmd.Int("num-proc"), commandLine(cmd), opts...)
+}
+
+// commandLine returns the command as typed. The parser drops a "--" that comes
+// right after its first word.
+func commandLine(cmd *cli.Command) []string {
+	parsed, typed := cmd.Args().Slice(), cmd.Root().Args().Slice()
+	first := len(typed) - len(parsed)
+	if first > 0 && typed[first] != parsed[0] {
+		first--
+	}
+	return typed[first:]
+}

@@ -1,0 +1,21 @@
+// Package spawn starts the ranks of a job as processes on this host, and
+// supervises them.
+//
+// [Command] runs any program on n ranks. [Func.Run] runs a Go function, by
+// executing this program again, and returns each rank's result:
+//
+//	var train = spawn.Register("train", func(ctx context.Context, epochs int) (float64, error) {
+//		m, err := distributed.Init(ctx)
+//		...
+//	})
+//
+//	func main() {
+//		spawn.Main()
+//		results, err := train.Run(context.Background(), 4, 10)
+//		...
+//	}
+//
+// When a rank fails, the others get the report period to end by themselves, then
+// SIGTERM, the grace period and SIGKILL. Neither a rank nor its children outlive
+// the call, or the calling process if that is killed.
+package spawn

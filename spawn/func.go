@@ -1,0 +1,132 @@
+package spawn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+
+	"github.com/kolo-go/kolo/internal/codec"
+)
+
+// Func is a function that can run on ranks, from an argument of type A to a
+// result of type R.
+type Func[A, R any] struct {
+	name string
+	err  error // why it cannot run
+}
+
+// Result is what one rank's function returned. If the rank never returned, Value
+// is zero and Err says what became of it.
+type Result[R any] struct {
+	Value R
+	Err   error
+}
+
+// Register makes fn available to ranks under a name that is unique in the
+// program. It must be called before [Main], as in a package-level variable.
+// [Func.Run] reports any misuse.
+//
+// The argument and the result travel as objects do in package distributed: a
+// type with unexported fields must marshal itself.
+func Register[A, R any](name string, fn func(ctx context.Context, arg A) (R, error)) *Func[A, R] {
+	f := &Func[A, R]{name: name}
+	if err := codec.Check[A](); err != nil {
+		f.err = invalid("the argument of %q: %w", name, err)
+	} else if err := codec.Check[R](); err != nil {
+		f.err = invalid("the result of %q: %w", name, err)
+	} else if fn == nil {
+		f.err = invalid("the function registered as %q is nil", name)
+	} else {
+		f.err = register(name, func(ctx context.Context, packed []byte) ([]byte, error) {
+			arg, err := codec.Unmarshal[A](packed)
+			if err != nil {
+				return nil, fmt.Errorf("receiving the argument: %w", err)
+			}
+			value, fnErr := fn(ctx, arg)
+			if packed, err = codec.Marshal(value); err != nil {
+				return nil, errors.Join(fnErr, fmt.Errorf("sending the result: %w", err))
+			}
+			return packed, fnErr
+		})
+	}
+	return f
+}
+
+// Run calls the function with arg on n ranks, each a new process of this program,
+// and waits for them. The function calls distributed.Init to meet the others. Its
+// context ends on SIGINT or SIGTERM, which ranks get when ctx ends.
+//
+// Run returns every rank's result in rank order, also when the job fails, and the
+// same error as [Command]. The results are nil only if the job could not begin.
+//
+// An error keeps its message on the way. [errors.Is] finds any sentinel in it, by
+// type and message; [errors.As] finds the types of this package and of package
+// distributed.
+func (f *Func[A, R]) Run(ctx context.Context, n int, arg A, opts ...Option) ([]Result[R], error) {
+	if f.err != nil {
+		return nil, f.err
+	}
+	packed, err := codec.Marshal(arg)
+	if err != nil {
+		return nil, invalid("the argument of %q: %w", f.name, err)
+	}
+	task, err := codec.Marshal(task{f.name, packed})
+	if err != nil {
+		return nil, err
+	}
+	path, err := executable()
+	if err != nil {
+		return nil, err
+	}
+	ranks, err := launch(ctx, n, program{path, withoutTestFlags(os.Args), task}, opts)
+	if ranks == nil {
+		return nil, err
+	}
+	results := make([]Result[R], n)
+	for i, r := range ranks {
+		results[i].Err = r.err
+		if r.value == nil {
+			continue
+		}
+		var bad error
+		if results[i].Value, bad = codec.Unmarshal[R](r.value); bad != nil {
+			results[i].Err = errors.Join(r.err, fmt.Errorf("receiving the result: %w", bad))
+			if err == nil {
+				err = &RankError{i, r.host, results[i].Err}
+			}
+		}
+	}
+	return results, err
+}
+
+// executable returns a path to the running program, even if its file has since
+// been rebuilt. The plain path is preferred because ps shows it.
+func executable() (string, error) {
+	path, err := os.Executable()
+	if runtime.GOOS != "linux" || err != nil {
+		return path, err
+	}
+	const self = "/proc/self/exe"
+	onDisk, err1 := os.Stat(path)
+	running, err2 := os.Stat(self)
+	if err1 == nil && err2 == nil && os.SameFile(onDisk, running) {
+		return path, nil
+	}
+	return self, nil
+}
+
+func withoutTestFlags(args []string) (kept []string) {
+	awaitsValue := false
+	for _, arg := range args {
+		name, isFlag := strings.CutPrefix(arg, "-")
+		isTest := isFlag && strings.HasPrefix(strings.TrimPrefix(name, "-"), "test.")
+		if !isTest && (isFlag || !awaitsValue) {
+			kept = append(kept, arg)
+		}
+		awaitsValue = isTest && !strings.Contains(name, "=")
+	}
+	return kept
+}

@@ -1,0 +1,116 @@
+package spawn
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+// An Option changes how a job runs.
+type Option func(*config)
+
+type config struct {
+	env            []func(rank int) []string
+	stdin          *os.File
+	stdout, stderr io.Writer
+	tags, bind     bool
+	report, grace  time.Duration
+	graceErr       error // from the environment, unless an option overrides it
+	signals        []os.Signal
+}
+
+// WithEnv adds variables, each "NAME=value", to the environment that every rank
+// inherits. Of several values for one name the last counts.
+func WithEnv(vars ...string) Option {
+	return WithRankEnv(func(int) []string { return vars })
+}
+
+// WithRankEnv is [WithEnv] with variables of each rank's own. KOLO_HOST among
+// them puts the rank on a pretend host.
+func WithRankEnv(vars func(rank int) []string) Option {
+	return func(c *config) {
+		if vars != nil {
+			c.env = append(c.env, vars)
+		}
+	}
+}
+
+// WithStdin gives f to rank 0 as its standard input. By default no rank has any.
+func WithStdin(f *os.File) Option { return func(c *config) { c.stdin = f } }
+
+// WithOutput sends the ranks' lines to these writers instead of [os.Stdout] and
+// [os.Stderr]. Writes never overlap, so one writer can serve as both. A nil
+// writer discards.
+func WithOutput(stdout, stderr io.Writer) Option {
+	return func(c *config) { c.stdout, c.stderr = stdout, stderr }
+}
+
+// WithTags says whether each line of output starts with its rank and stream, as
+// in "[1]<stdout>:text". The default is true.
+func WithTags(on bool) Option { return func(c *config) { c.tags = on } }
+
+// WithBinding says whether each rank is confined to its share of the CPUs, on
+// Linux, when there are at least as many CPUs as ranks. The default is true.
+func WithBinding(on bool) Option { return func(c *config) { c.bind = on } }
+
+// WithReportPeriod sets how long, after a rank has failed, the others have to end
+// by themselves before they get SIGTERM. The default is 3 s.
+func WithReportPeriod(d time.Duration) Option { return func(c *config) { c.report = d } }
+
+// WithGracePeriod sets how long ranks that were asked to stop have before they get
+// SIGKILL. The default is KOLO_GRACE_PERIOD, or else 5 s.
+func WithGracePeriod(d time.Duration) Option {
+	return func(c *config) { c.grace, c.graceErr = d, nil }
+}
+
+// WithSignals replaces [DefaultSignals] as those that this process catches, while
+// the job runs, and forwards to the ranks. With none it catches none.
+//
+// SIGINT, SIGTERM, SIGHUP and SIGQUIT also end the job, with a [SignalError].
+// SIGTSTP also suspends this process; list SIGCONT with it.
+func WithSignals(signals ...os.Signal) Option { return func(c *config) { c.signals = signals } }
+
+// DefaultSignals returns SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2 and, unless it
+// is ignored as under nohup, SIGHUP.
+func DefaultSignals() []os.Signal {
+	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2}
+	if !signal.Ignored(syscall.SIGHUP) {
+		signals = append(signals, syscall.SIGHUP)
+	}
+	return signals
+}
+
+func newConfig(opts []Option) (config, error) {
+	c := config{
+		stdout: os.Stdout, stderr: os.Stderr, tags: true, bind: true,
+		report: 3 * time.Second, signals: DefaultSignals(),
+	}
+	c.grace, c.graceErr = settings.GracePeriod()
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&c)
+		}
+	}
+	switch {
+	case c.graceErr != nil:
+		return c, invalid("%w", c.graceErr)
+	case c.grace < 0:
+		return c, invalid("the grace period is negative: %v", c.grace)
+	case c.report < 0:
+		return c, invalid("the report period is negative: %v", c.report)
+	case slices.ContainsFunc(c.signals, func(s os.Signal) bool { _, ok := s.(syscall.Signal); return !ok }):
+		return c, invalid("%v holds something other than a syscall.Signal", c.signals)
+	}
+	return c, nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", distributed.ErrInvalid, fmt.Errorf(format, args...))
+}

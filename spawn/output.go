@@ -1,0 +1,102 @@
+package spawn
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"sync/atomic"
+	"syscall"
+)
+
+// maxLine is the length from which a line is passed on in pieces.
+const maxLine = 1 << 20
+
+// output merges the lines of all ranks. A writer that blocks holds up the ranks
+// that print, and never the launcher.
+type output struct {
+	writes    atomic.Int64  // counts finished writes
+	abandoned atomic.Bool   // once set, no write begins
+	closed    chan struct{} // gets a token when a writer's reader has gone
+
+	mu  sync.Mutex // one lock for both streams, which may be one file
+	err atomic.Pointer[error]
+}
+
+func (o *output) write(w io.Writer, lines []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if w == nil || o.abandoned.Load() {
+		return
+	}
+	_, err := w.Write(lines)
+	o.writes.Add(1)
+	if err == nil {
+		return
+	}
+	err = fmt.Errorf("writing the ranks' output: %w", err)
+	o.err.CompareAndSwap(nil, &err)
+	if errors.Is(err, syscall.EPIPE) {
+		select {
+		case o.closed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// failure returns the first error from a writer.
+func (o *output) failure() error {
+	if err := o.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// copyLines passes all of r to emit as whole lines, each starting with tag. A
+// line ends at LF, CR or CRLF, and keeps its ending, so that progress bars work.
+// The last line gets an LF if it lacks one, as does a piece of an overlong line
+// if there is a tag.
+func copyLines(r io.Reader, tag string, emit func(lines []byte)) {
+	var (
+		chunk   = make([]byte, 16<<10)
+		lines   []byte // whole lines, then the start of the next
+		partial int    // how much of lines is that start
+		afterCR bool
+	)
+	for {
+		n, err := r.Read(chunk)
+		for text := chunk[:n]; len(text) > 0; {
+			end := bytes.IndexAny(text, "\r\n") + 1
+			piece := text
+			if end > 0 {
+				piece = text[:end]
+			}
+			text = text[len(piece):]
+
+			before := len(lines)
+			if partial == 0 && (!afterCR || piece[0] != '\n') {
+				lines = append(lines, tag...)
+			}
+			lines = append(lines, piece...)
+			partial += len(lines) - before
+			afterCR = piece[len(piece)-1] == '\r'
+			if end == 0 && partial >= maxLine && tag != "" {
+				lines = append(lines, '\n')
+			}
+			if end > 0 || partial >= maxLine {
+				partial = 0
+			}
+		}
+		if err != nil && partial > 0 {
+			lines, partial = append(lines, '\n'), 0
+		}
+		if whole := len(lines) - partial; whole > 0 {
+			emit(lines[:whole])
+			lines = append(lines[:0], lines[whole:]...)
+		}
+		if err != nil {
+			return
+		}
+	}
+}
