@@ -1,0 +1,52 @@
+package algo
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+)
+
+// CheckedBroadcast checks the digest, as Check does, and copies root's buf to all.
+func (g *Group) CheckedBroadcast(digest uint64, buf []byte, root int) error {
+	if len(buf) <= g.rideLimit {
+		return g.exchange(digest, buf, g.rank == root, driver.Reduction{})
+	}
+	if err := g.Check(digest); err != nil {
+		return err
+	}
+	return g.Broadcast(buf, root)
+}
+
+// Broadcast copies root's buf to all, piece by piece down a tree. It has no check.
+// The tree is binomial, for the fewest steps, until there are pieces enough to
+// fill a chain, in which no rank sends more than it receives.
+func (g *Group) Broadcast(buf []byte, root int) error {
+	t, n := g.all, g.size
+	place := (t.me - slices.Index(t.ranks, root) + n) % n // counted from the root
+	// The parent is up places back, and the children each power of two below fan ahead.
+	up, fan := 1, 2
+	if len(buf)*(bits.Len(uint(n-1))-1) < (n-2)*pieceSize {
+		up = place & -place
+		if fan = up; place == 0 {
+			fan = 1 << bits.Len(uint(n-1))
+		}
+	}
+	for offset := 0; offset < len(buf); offset += pieceSize {
+		part := piece(buf, offset)
+		if place > 0 {
+			if err := g.swap(0, nil, t.at(-up), part, nil); err != nil {
+				return err
+			}
+		}
+		for down := fan / 2; down > 0; down /= 2 {
+			if place+down >= n {
+				continue
+			}
+			if err := g.swap(t.at(down), part, 0, nil, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

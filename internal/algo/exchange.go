@@ -1,0 +1,169 @@
+package algo
+
+import (
+	"encoding/binary"
+	"errors"
+	"math/bits"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/kernel"
+)
+
+// The exchange opens every collective. Its schedule depends on the layout alone,
+// so ranks that disagree on anything else still meet in it. A frame is
+//
+//	digest uint64, payload length uint32, differs uint32, payload
+//
+// and "differs" sticks once two digests have differed. A short reduction or
+// broadcast rides along as the payload, and so costs no further round.
+const headerSize = 16
+
+// step is a turn with one peer: a send, a receive, or a send and then a receive.
+type step struct {
+	peer       int
+	send, recv bool
+	whole      bool // what is received includes this rank's own contribution
+	last       bool // after this receive the verdict is known
+}
+
+// schedule is recursive doubling within the host and then across hosts, in each
+// lane. Ranks beyond the lanes get the result from a tree within their host.
+func (g *Group) schedule() []step {
+	steps := doubling(nil, g.local)
+	if g.local.size() < g.size {
+		steps = doubling(steps, g.cross)
+		me := g.local.me
+		for have := g.lanes; have < g.local.size(); have *= 2 {
+			if me < have && me+have < g.local.size() {
+				steps = append(steps, step{peer: g.local.ranks[me+have], send: true})
+			} else if have <= me && me < 2*have {
+				steps = append(steps, step{peer: g.local.ranks[me-have], recv: true, whole: true})
+			}
+		}
+	}
+	for i := len(steps) - 1; i >= 0; i-- {
+		if steps[i].recv {
+			steps[i].last = true
+			break
+		}
+	}
+	return steps
+}
+
+// core is the largest power of two of a team's members. Each of the others, a
+// guest, is folded into the member before it, its host, and out again.
+type core struct {
+	team
+	members, guests int
+}
+
+func coreOf(t team) core {
+	members := 1 << (bits.Len(uint(t.size())) - 1)
+	return core{t, members, t.size() - members}
+}
+
+func (c core) isGuest() bool  { return c.me < 2*c.guests && c.me%2 == 1 }
+func (c core) hasGuest() bool { return c.me < 2*c.guests && c.me%2 == 0 }
+
+// index returns this rank's number among the members.
+func (c core) index() int { return c.me - min(c.me/2, c.guests) }
+
+// partner returns the member whose number differs from this rank's in one bit.
+func (c core) partner(bit int) int {
+	i := c.index() ^ bit
+	return c.ranks[i+min(i, c.guests)]
+}
+
+func doubling(steps []step, t team) []step {
+	if t.size() < 2 {
+		return steps
+	}
+	c := coreOf(t)
+	if c.isGuest() {
+		return append(steps, step{peer: t.at(-1), send: true, recv: true, whole: true})
+	}
+	if c.hasGuest() {
+		steps = append(steps, step{peer: t.at(1), recv: true})
+	}
+	for bit := 1; bit < c.members; bit *= 2 {
+		steps = append(steps, step{peer: c.partner(bit), send: true, recv: true})
+	}
+	if c.hasGuest() {
+		steps = append(steps, step{peer: t.at(1), send: true})
+	}
+	return steps
+}
+
+// ErrFrame reports a frame that no rank of this version sends.
+var ErrFrame = errors.New("a peer sent a malformed frame")
+
+// exchange compares digests and, if all are equal, leaves the combined payloads
+// in buf. This rank's payload is buf, or nothing unless it contributes. With
+// r.Op zero, only one rank contributes.
+func (g *Group) exchange(digest uint64, buf []byte, contributes bool, r driver.Reduction) error {
+	var payload []byte
+	if contributes {
+		payload = buf
+	}
+	differs := uint32(0)
+	for i := range g.steps {
+		s := &g.steps[i]
+		l, err := g.link(s.peer)
+		if err != nil {
+			return err
+		}
+		if s.send {
+			binary.LittleEndian.PutUint64(g.head[:], digest)
+			binary.LittleEndian.PutUint64(g.head[8:], uint64(len(payload))|uint64(differs)<<32)
+			if err := l.Send(g.head[:], payload); err != nil {
+				return err
+			}
+		}
+		if !s.recv {
+			continue
+		}
+		frame, err := l.Peek(headerSize)
+		if err != nil {
+			return err
+		}
+		n := int(binary.LittleEndian.Uint32(frame[8:]))
+		if binary.LittleEndian.Uint64(frame) != digest || binary.LittleEndian.Uint32(frame[12:]) != 0 {
+			differs, payload = 1, nil
+		}
+		if n > pieceSize || differs == 0 && n != 0 && n != len(buf) {
+			return ErrFrame
+		}
+		if n > 0 {
+			if frame, err = l.Peek(headerSize + n); err != nil {
+				return err
+			}
+		}
+		if n > 0 && differs == 0 {
+			dst := buf
+			if !s.last {
+				dst = grow(&g.acc, n)
+			}
+			if r.Op != 0 && !s.whole {
+				kernel.Combine(r.Type, r.Op, dst, payload, frame[headerSize:])
+				payload = dst
+			} else if r.Op != 0 || payload == nil {
+				copy(dst, frame[headerSize:])
+				payload = dst
+			}
+		}
+		l.Discard(headerSize + n)
+	}
+	if differs != 0 {
+		return driver.ErrDiffers
+	}
+	if len(payload) > 0 && &payload[0] != &buf[0] {
+		copy(buf, payload)
+	}
+	return nil
+}
+
+// Check returns once all ranks have called a checking method, with
+// driver.ErrDiffers unless they passed the same digest.
+func (g *Group) Check(digest uint64) error {
+	return g.exchange(digest, nil, false, driver.Reduction{})
+}

@@ -1,0 +1,180 @@
+// Package algo holds the collective algorithms, over links that it is given. It
+// knows no sockets. docs/architecture.md prices each in steps and bytes.
+//
+// A team is an ordered list of ranks that run one algorithm together. A vector
+// is cut into a segment for each member of a team, and travels in pieces of at
+// most pieceSize bytes.
+package algo
+
+import (
+	"slices"
+
+	"github.com/kolo-go/kolo/groups"
+)
+
+// Link carries messages to and from one rank. Each Send or Commit makes one
+// message, of 1 to MaxMessage bytes, and Window of them can be sent before the
+// peer takes any. A message is taken in parts that do not span two messages.
+type Link interface {
+	// Send sends a copy of head and body as one message.
+	Send(head, body []byte) error
+	// Reserve returns the memory of the next message, to fill and Commit.
+	Reserve(n int) ([]byte, error)
+	// Commit sends the reserved message.
+	Commit() error
+	// Recv fills buf with the next bytes.
+	Recv(buf []byte) error
+	// Peek returns the next n bytes in place, until Discard.
+	Peek(n int) ([]byte, error)
+	// Discard drops the n bytes that Peek returned.
+	Discard(n int)
+}
+
+const (
+	pieceSize = 128 << 10
+	depth     = 3 // pieces that a pipeline keeps on each link
+
+	// MaxMessage is the longest message that a Link must carry.
+	MaxMessage = headerSize + pieceSize
+	// Window is how many unread messages a Link must hold.
+	Window = depth + 1
+)
+
+// Config describes one rank's view of a group.
+type Config struct {
+	Rank     int
+	Topology groups.Topology
+
+	// Connect makes the link to a rank, when it is first needed.
+	Connect func(rank int) (Link, error)
+
+	// Memory is non-nil on all ranks or none: when they share one host's memory.
+	Memory Memory
+}
+
+// Group runs collectives for one rank, one at a time. After an error other than
+// driver.ErrDiffers it is of no further use.
+type Group struct {
+	rank, size int
+	connect    func(rank int) (Link, error)
+	links      []Link
+
+	all   team // every rank, host by host, so that a ring leaves each host once
+	local team // the ranks of this host
+	cross team // one rank a host; empty unless this rank is in one of the lanes
+	lanes int  // how many cross teams there are: the ranks of the smallest host
+
+	steps     []step
+	rideLimit int // the longest payload that travels with the check
+	direct    direct
+
+	head     [headerSize]byte
+	acc      []byte   // a payload, until the check has passed
+	work     []byte   // a short vector that must stay as it is
+	segments [][]byte // by position in a team
+}
+
+type team struct {
+	ranks []int
+	me    int // this rank's position
+}
+
+func teamOf(ranks []int, rank int) team { return team{ranks, slices.Index(ranks, rank)} }
+
+func (t team) size() int { return len(t.ranks) }
+
+// position returns the position that is offset places from this rank's, around the team.
+func (t team) position(offset int) int { return ((t.me+offset)%t.size() + t.size()) % t.size() }
+
+// at returns the rank that is offset places from this one, around the team.
+func (t team) at(offset int) int { return t.ranks[t.position(offset)] }
+
+// New returns a Group. It connects to nobody yet.
+func New(cfg Config) *Group {
+	topo := cfg.Topology
+	g := &Group{
+		rank: cfg.Rank, size: topo.Size(), connect: cfg.Connect, links: make([]Link, topo.Size()),
+		local: teamOf(topo.Node(topo.NodeRank(cfg.Rank)).Ranks(), cfg.Rank),
+		lanes: topo.Size(), direct: direct{memory: cfg.Memory},
+	}
+	var all, cross []int
+	for node := range topo.NNodes() {
+		ranks := topo.Node(node)
+		all = append(all, ranks.Ranks()...)
+		cross = append(cross, ranks.ParentRank(g.local.me))
+		g.lanes = min(g.lanes, ranks.Len())
+	}
+	g.all = teamOf(all, cfg.Rank)
+	if g.local.me < g.lanes {
+		g.cross = teamOf(cross, cfg.Rank)
+	}
+	g.steps = g.schedule()
+	g.rideLimit = rideLimit(g.size, cfg.Memory != nil)
+	return g
+}
+
+// rideLimit weighs the rounds that riding saves against the bytes that it adds.
+// Two ranks send the same bytes either way, but reduce twice as many.
+func rideLimit(size int, sharedMemory bool) int {
+	switch {
+	case sharedMemory:
+		return 8 << 10
+	case size == 2:
+		return pieceSize
+	}
+	return 32 << 10
+}
+
+func (g *Group) link(rank int) (Link, error) {
+	if l := g.links[rank]; l != nil {
+		return l, nil
+	}
+	l, err := g.connect(rank)
+	if err == nil {
+		g.links[rank] = l
+	}
+	return l, err
+}
+
+// grow returns *buf with length n and undefined contents.
+func grow[T any](buf *[]T, n int) []T {
+	if cap(*buf) < n {
+		*buf = make([]T, n)
+	}
+	return (*buf)[:n]
+}
+
+// piece returns the piece of b at an offset, which may be past its end.
+func piece(b []byte, offset int) []byte {
+	return b[min(offset, len(b)):min(offset+pieceSize, len(b))]
+}
+
+// cut returns where the i-th of n nearly equal segments of size bytes starts.
+// Cuts fall between cache lines, and so between elements.
+func cut(size, n, i int) int {
+	const cacheLine = 64
+	if i >= n {
+		return size
+	}
+	lines := size / cacheLine
+	return (i*(lines/n) + min(i, lines%n)) * cacheLine
+}
+
+// split cuts buf into n segments, followed by empty ones up to the team's size.
+// The caller clears the result, which is scratch memory.
+func (g *Group) split(t team, buf []byte, n int) [][]byte {
+	segments := grow(&g.segments, t.size())
+	for i := range segments {
+		segments[i] = buf[cut(len(buf), n, i):cut(len(buf), n, i+1)]
+	}
+	return segments
+}
+
+// parts is split for bounds that are given by rank.
+func (g *Group) parts(buf []byte, bounds []int) [][]byte {
+	segments := grow(&g.segments, g.size)
+	for i, r := range g.all.ranks {
+		segments[i] = buf[bounds[r]:bounds[r+1]]
+	}
+	return segments
+}

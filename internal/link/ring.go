@@ -1,0 +1,242 @@
+package link
+
+import (
+	"errors"
+	"io"
+	"sync/atomic"
+	"unsafe"
+)
+
+const (
+	line     = 128 // two cache lines, as they are prefetched in pairs
+	cells    = 64
+	inline   = line - 8
+	bulkSize = (Window + 1) * (MaxMessage + line) &^ (line - 1) // one more, as a message never wraps
+)
+
+// lane is one direction of a Ring. Each message takes a cell. A short one lies
+// in the cell, so that it arrives with its flag, and a long one in bulk, at a
+// place that both ends work out. Words that different ranks write are a line apart.
+type lane struct {
+	taken        word // messages that the reader has finished with
+	readerAsleep word
+	writerAsleep word
+	cells        [cells]struct {
+		header atomic.Uint64 // the message's number from 1, in the upper half, and its length
+		data   [inline]byte
+	}
+	bulk [bulkSize]byte
+}
+
+type word struct {
+	atomic.Uint64
+	_ [line - 8]byte
+}
+
+// RingSize is the memory that the two ends of a Ring share.
+const RingSize = 2 * int(unsafe.Sizeof(lane{}))
+
+// Ring is a link through shared memory. A socket between the ends carries no
+// data: a byte on it wakes a sleeping end, and its closing tells of a lost one.
+type Ring struct {
+	out, in *lane
+
+	sent     uint64        // messages
+	taken    uint64        // out.taken, as last read
+	outEnd   uint64        // bytes of bulk ever used
+	outEnds  [cells]uint64 // outEnd before the message in each cell
+	reserved int           // length of the message being written, or awaited
+
+	received uint64
+	inEnd    uint64
+	unread   []byte // the rest of the current message
+
+	w    *Waiter
+	peer int
+	bell int
+	gone error
+}
+
+// NewRing returns one end of a Ring over RingSize zeroed bytes. Exactly one of
+// the ends is first. The bell is a non-blocking socket, which the caller closes.
+func NewRing(w *Waiter, peer int, memory []byte, first bool, bell int) *Ring {
+	lanes := (*[2]lane)(unsafe.Pointer(unsafe.SliceData(memory[:RingSize])))
+	r := &Ring{out: &lanes[0], in: &lanes[1], w: w, peer: peer, bell: bell}
+	if !first {
+		r.out, r.in = r.in, r.out
+	}
+	return r
+}
+
+// place returns where in the stream of bulk bytes a message of length n starts and ends.
+func place(end uint64, n int) (from, to uint64) {
+	if at := end % bulkSize; at+uint64(n) > bulkSize {
+		end += bulkSize - at
+	}
+	return end, end + uint64(n+line-1)&^(line-1)
+}
+
+// fits reports whether the reserved message has room, by what is known to be taken.
+func (r *Ring) fits() bool {
+	if r.sent-r.taken >= cells {
+		return false
+	}
+	if r.reserved <= inline || r.sent == r.taken {
+		return true
+	}
+	_, end := place(r.outEnd, r.reserved)
+	return end-r.outEnds[r.taken%cells] <= bulkSize
+}
+
+// Reserve returns the memory of the next message, for the caller to fill and Commit.
+func (r *Ring) Reserve(n int) ([]byte, error) {
+	r.reserved = n
+	if room := (*ringRoom)(r); !r.fits() && !room.met() {
+		if err := r.w.wait(room); err != nil {
+			return nil, err
+		}
+	}
+	if r.gone != nil {
+		return nil, r.gone
+	}
+	if n <= inline {
+		return r.out.cells[r.sent%cells].data[:n], nil
+	}
+	from, _ := place(r.outEnd, n)
+	return r.out.bulk[from%bulkSize:][:n], nil
+}
+
+// Commit sends the reserved message.
+func (r *Ring) Commit() error {
+	cell := r.sent % cells
+	r.outEnds[cell] = r.outEnd
+	if r.reserved > inline {
+		_, r.outEnd = place(r.outEnd, r.reserved)
+	}
+	r.sent++
+	r.out.cells[cell].header.Store(r.sent<<32 | uint64(r.reserved))
+	r.rouse(&r.out.readerAsleep)
+	return nil
+}
+
+// Send sends a copy of head and body as one message, which must not be empty.
+func (r *Ring) Send(head, body []byte) error {
+	buf, err := r.Reserve(len(head) + len(body))
+	if err != nil {
+		return err
+	}
+	// The peer polls the line that a short message goes to, so the head, which
+	// shares it, is written last.
+	copy(buf[len(head):], body)
+	copy(buf, head)
+	return r.Commit()
+}
+
+// rouse rings the bell if the peer sleeps. Each end stores its own word before
+// it loads the other's, so either the sleeper sees the news or this sees the sleeper.
+func (r *Ring) rouse(asleep *word) {
+	if asleep.Load() != 0 && asleep.Swap(0) != 0 {
+		_, _ = send(r.bell, ding[:], nil) // a full socket will wake it, and a closed one need not
+	}
+}
+
+var ding [1]byte
+
+// arrived returns the length of the next message, or 0 if it is not there yet.
+func (r *Ring) arrived() int {
+	header := r.in.cells[r.received%cells].header.Load()
+	if uint32(header>>32) != uint32(r.received+1) {
+		return 0
+	}
+	return int(uint32(header))
+}
+
+var errLength = errors.New("a message has an unexpected length")
+
+// Peek returns the next n bytes in place. They are valid until Discard.
+func (r *Ring) Peek(n int) ([]byte, error) {
+	if len(r.unread) == 0 {
+		if err := r.next(); err != nil {
+			return nil, err
+		}
+	}
+	if n > len(r.unread) {
+		return nil, &BrokenError{r.peer, errLength}
+	}
+	return r.unread[:n], nil
+}
+
+func (r *Ring) next() error {
+	length := r.arrived()
+	if r.w.patience.Spin > 0 {
+		// Most waits end within this loop, which reads no clock.
+		for i := 0; length == 0 && i < 1000; i++ {
+			length = r.arrived()
+		}
+	}
+	if length == 0 {
+		if err := r.w.wait((*ringData)(r)); err != nil {
+			return err
+		}
+		length = r.arrived()
+	}
+	switch {
+	case length == 0:
+		return r.gone
+	case length <= inline:
+		r.unread = r.in.cells[r.received%cells].data[:length]
+	case length <= MaxMessage:
+		var from uint64
+		from, r.inEnd = place(r.inEnd, length)
+		r.unread = r.in.bulk[from%bulkSize:][:length]
+	default:
+		return &BrokenError{r.peer, errLength}
+	}
+	return nil
+}
+
+// Discard drops the n bytes that Peek returned.
+func (r *Ring) Discard(n int) {
+	if r.unread = r.unread[n:]; len(r.unread) == 0 {
+		r.received++
+		r.in.taken.Store(r.received)
+		r.rouse(&r.in.writerAsleep)
+	}
+}
+
+// Recv fills buf, which must not be empty, with the next bytes.
+func (r *Ring) Recv(buf []byte) error {
+	data, err := r.Peek(len(buf))
+	if err == nil {
+		r.Discard(copy(buf, data))
+	}
+	return err
+}
+
+// listen empties the bell and has the next ring wake the Waiter.
+func (r *Ring) listen(asleep *word) error {
+	var rung [16]byte
+	if _, err := receive(r.bell, rung[:]); err != nil {
+		r.gone = &BrokenError{r.peer, io.EOF}
+		return nil //nolint:nilerr // reported once the messages before it have been read
+	}
+	asleep.Store(1)
+	return r.w.poller.watch(r.bell, true, false, r.w)
+}
+
+// ringData is the condition that a message has arrived.
+type ringData Ring
+
+func (r *ringData) met() bool  { return (*Ring)(r).arrived() != 0 || r.gone != nil }
+func (r *ringData) arm() error { return (*Ring)(r).listen(&r.in.readerAsleep) }
+func (r *ringData) disarm()    { r.in.readerAsleep.Store(0) }
+
+// ringRoom is the condition that the reserved message fits.
+type ringRoom Ring
+
+func (r *ringRoom) met() bool {
+	r.taken = r.out.taken.Load()
+	return (*Ring)(r).fits() || r.gone != nil
+}
+func (r *ringRoom) arm() error { return (*Ring)(r).listen(&r.out.writerAsleep) }
+func (r *ringRoom) disarm()    { r.out.writerAsleep.Store(0) }

@@ -1,0 +1,43 @@
+package shm
+
+import (
+	"errors"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Supported reports whether this system has the memory that this package makes.
+const Supported = true
+
+func newFile() (*os.File, error) {
+	fd, err := unix.MemfdCreate("kolo", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	return os.NewFile(uintptr(fd), "shared memory"), nil
+}
+
+// reserve gives a range of the file its pages, and extends the file if need be.
+// It goes in steps, as a signal undoes the call that it interrupts.
+func reserve(f *os.File, offset, size int) error {
+	const step = 2 << 20
+	for done := 0; done < size; {
+		n := min(step, size-done)
+		switch err := unix.Fallocate(int(f.Fd()), 0, int64(offset+done), int64(n)); {
+		case err == nil:
+			done += n
+		case !errors.Is(err, unix.EINTR):
+			return os.NewSyscallError("fallocate", err)
+		}
+	}
+	return nil
+}
+
+// discard returns a range's pages to the system, and reports whether it now reads as zeros.
+func discard(f *os.File, offset, size int) bool {
+	return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(offset), int64(size)) == nil
+}
+
+// copyOnWrite makes every page of a private mapping a copy of its own, where the kernel can.
+func copyOnWrite(memory []byte) bool { return unix.Madvise(memory, unix.MADV_POPULATE_WRITE) == nil }
