@@ -1,0 +1,53 @@
+package spawn
+
+import (
+	"context"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestDivide(t *testing.T) {
+	cpus := []int{0, 4, 1, 5, 2, 6, 3, 7}
+	assert.Equal(t, []share{{[]int{0, 4}, 2}, {[]int{1, 5, 2}, 3}, {[]int{6, 3, 7}, 3}}, divide(3, cpus, 8))
+	assert.Equal(t, []share{{cpus[:4], 2}, {cpus[4:], 2}}, divide(2, cpus, 3), "under a quota")
+	assert.Equal(t, []share{{nil, 2}, {nil, 2}, {nil, 2}}, divide(3, cpus[:2], 2), "oversubscribed")
+}
+
+type cores struct {
+	CPUs           []int
+	AtStart, Procs int
+}
+
+var countCores = Register("cores", func(context.Context, none) (cores, error) {
+	return cores{allowedCPUs(), runtime.NumCPU(), runtime.GOMAXPROCS(0)}, nil
+})
+
+func TestRanksShareTheCores(t *testing.T) {
+	all := allowedCPUs()
+	if len(all) < 2 {
+		t.Skip("needs 2 CPUs that ranks can be bound to")
+	}
+	t.Setenv("GOMAXPROCS", "")
+	results, err := countCores.Run(t.Context(), 2, none{})
+	require.NoError(t, err)
+	assert.Equal(t, all, slices.Concat(results[0].Value.CPUs, results[1].Value.CPUs))
+	for _, c := range values(results) {
+		assert.Len(t, c.CPUs, c.AtStart)
+		assert.GreaterOrEqual(t, c.Procs, 2)
+	}
+
+	results, err = countCores.Run(t.Context(), 2, none{}, WithBinding(false))
+	require.NoError(t, err)
+	assert.Equal(t, all, results[1].Value.CPUs)
+}
+
+func TestOnlyTheUsersMaxProcsIsInherited(t *testing.T) {
+	t.Setenv("GOMAXPROCS", "777")
+	assert.Equal(t, "777", inherited()["GOMAXPROCS"])
+	t.Setenv(ownMaxProcs, "777")
+	assert.NotContains(t, inherited(), "GOMAXPROCS")
+}

@@ -1,0 +1,114 @@
+package spawn
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestLinesAreTheSameHoweverTheyArrive(t *testing.T) {
+	line := regexp.MustCompile(`[^\r\n]*(\r\n|\r|\n)|[^\r\n]+`)
+	rng := rand.New(rand.NewPCG(1, 2))
+	for range 2000 {
+		var text string
+		var pieces []io.Reader
+		for range rng.IntN(6) {
+			piece := make([]byte, rng.IntN(5))
+			for i := range piece {
+				piece[i] = "ab\xff\r\n"[rng.IntN(5)]
+			}
+			text += string(piece)
+			pieces = append(pieces, bytes.NewReader(piece))
+		}
+		var want, got string
+		for _, l := range line.FindAllString(text, -1) {
+			want += "T:" + l
+			if !strings.ContainsAny(l, "\r\n") {
+				want += "\n"
+			}
+		}
+		copyLines(io.MultiReader(pieces...), "T:", func(lines []byte) {
+			require.Contains(t, "\r\n", string(lines[len(lines)-1:]))
+			got += string(lines)
+		})
+		require.Equal(t, want, got, "%q", text)
+	}
+}
+
+func TestOverlongLineComesInPieces(t *testing.T) {
+	text := strings.Repeat("x", 2*maxLine+100_000)
+	for tag, newlines := range map[string]int{"T:": 3, "": 1} {
+		var got strings.Builder
+		copyLines(strings.NewReader(text), tag, func(lines []byte) {
+			assert.Less(t, len(lines), 2*maxLine)
+			assert.True(t, bytes.HasPrefix(lines, []byte(tag)))
+			got.Write(lines)
+		})
+		assert.Equal(t, len(text), strings.Count(got.String(), "x"))
+		assert.Equal(t, newlines, strings.Count(got.String(), "\n"))
+	}
+}
+
+func TestOutputIsWholeTaggedLines(t *testing.T) {
+	var stdout, stderr bytes.Buffer
+	script := `i=0; while [ $i -lt 500 ]; do printf "$KOLO_RANK "; echo $i; i=$((i+1)); done; printf last >&2`
+	require.NoError(t, Command(t.Context(), 3, sh(script), WithOutput(&stdout, &stderr)))
+	var next [3]int
+	for line := range strings.Lines(stdout.String()) {
+		rank := line[1] - '0'
+		require.Equal(t, fmt.Sprintf("[%d]<stdout>:%[1]d %d\n", rank, next[rank]), line)
+		next[rank]++
+	}
+	assert.Equal(t, [3]int{500, 500, 500}, next)
+	assert.ElementsMatch(t, []string{"[0]<stderr>:last", "[1]<stderr>:last", "[2]<stderr>:last"}, strings.Fields(stderr.String()))
+}
+
+type writerFunc func([]byte) (int, error)
+
+func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
+
+func TestBlockedOutputDoesNotHoldUpAStop(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	first := make(chan string, 1)
+	blocked := writerFunc(func(p []byte) (int, error) {
+		pid, _, _ := strings.Cut(string(p), "\n")
+		first <- pid
+		cancel()
+		<-t.Context().Done()
+		return len(p), nil
+	})
+	err := Command(ctx, 2, sh(`exec yes $$`), WithTags(false), WithOutput(blocked, nil), lenient)
+	assert.ErrorIs(t, err, context.Canceled)
+	assertGone(t, <-first, 1)
+}
+
+func TestFullDiskIsReportedAtTheEnd(t *testing.T) {
+	var stderr bytes.Buffer
+	full := writerFunc(func([]byte) (int, error) { return 0, syscall.ENOSPC })
+	err := Command(t.Context(), 1, sh(`yes | head -n 100000; echo done >&2`), WithOutput(full, &stderr))
+	assert.ErrorIs(t, err, syscall.ENOSPC)
+	assert.Equal(t, "[0]<stderr>:done\n", stderr.String())
+}
+
+func TestFinishedPipeGivesWhatItHolds(t *testing.T) {
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	defer closeAll([]*os.File{r, w})
+	_, err = w.WriteString("held")
+	require.NoError(t, err)
+	inflow{r}.finish()
+	got, err := io.ReadAll(inflow{r})
+	require.NoError(t, err)
+	assert.Equal(t, "held", string(got))
+}
