@@ -1,0 +1,67 @@
+package tcp
+
+import (
+	"context"
+
+	"github.com/kolo-go/kolo/internal/shm"
+)
+
+// leastShared is the shortest slice worth sharing: shorter ones travel with the check.
+const leastShared = 8 << 10
+
+func (c *conn) Alloc(n int) ([]byte, func()) {
+	if n <= leastShared || c.members.Len() == 1 || !c.sharesMemory() {
+		return nil, nil
+	}
+	buf, free, err := c.job.arena.Alloc(n)
+	if err != nil {
+		c.job.warnNoSharedMemory(err)
+	}
+	return buf, free
+}
+
+// arenas is the algorithms' view of this rank's arena and those of its group.
+type arenas struct {
+	*shm.Arena
+	c *conn
+}
+
+func (a arenas) Map(rank, size int) ([]byte, error) {
+	c := a.c
+	ctx, cancel := context.WithCancel(c.ctx)
+	defer cancel()
+	var memory []byte
+	var failure error
+	done := make(chan struct{})
+	go func() {
+		defer c.waiter.Wake()
+		defer close(done)
+		memory, failure = c.job.fetchArena(ctx, c.members.ParentRank(rank), size)
+	}()
+	err := c.waiter.Await(func() bool {
+		select {
+		case <-done:
+			return true
+		default:
+			return false
+		}
+	})
+	cancel()
+	<-done
+	shm.Unmap(c.arenas[rank])
+	c.arenas[rank] = memory
+	if err == nil && failure != nil {
+		c.job.warnNoSharedMemory(failure)
+	}
+	return memory, err
+}
+
+func (j *job) fetchArena(ctx context.Context, rank, size int) ([]byte, error) {
+	conn, _, err := j.call(ctx, hello{To: rank, Purpose: forArena}, true, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close() //nolint:errcheck // it only carried the descriptor
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	return receiveMemory(conn, size)
+}

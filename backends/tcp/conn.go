@@ -1,0 +1,181 @@
+package tcp
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/algo"
+	"github.com/kolo-go/kolo/internal/control"
+	"github.com/kolo-go/kolo/internal/link"
+	"github.com/kolo-go/kolo/internal/shm"
+)
+
+// conn is one rank's end of a group. Its ranks count within the group.
+type conn struct {
+	job      *job
+	id       uint64
+	members  groups.Set // as ranks of the job
+	rank     int
+	topology groups.Topology
+	health   *control.Group
+
+	ctx  context.Context // ends the connections that are being made
+	stop context.CancelFunc
+
+	// These belong to the running collective.
+	algo   *algo.Group
+	waiter *link.Waiter
+	stall  stall
+	arenas map[int][]byte // other ranks', by rank
+
+	mu       sync.Mutex
+	slots    map[slotKey]*slot
+	channels map[slotKey]*channel
+}
+
+func (j *job) newConn(id uint64, members groups.Set, topology groups.Topology) *conn {
+	c := &conn{
+		job: j, id: id, members: members, rank: members.GroupRank(j.rank), topology: topology,
+		slots: make(map[slotKey]*slot), channels: make(map[slotKey]*channel), arenas: make(map[int][]byte),
+	}
+	c.ctx, c.stop = context.WithCancel(j.ctx)
+	c.waiter = link.NewWaiter(j.poller, j.patience, c.guardCollective)
+	cfg := algo.Config{Rank: c.rank, Topology: topology, Connect: func(peer int) (algo.Link, error) {
+		return c.link(c.waiter, slotKey{peer, laneCollective})
+	}}
+	if c.sharesMemory() {
+		cfg.Memory = arenas{&j.arena, c}
+	}
+	c.algo = algo.New(cfg)
+	c.health = j.control.Follow(id, members, c.wakeAll)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.conns[id] = c
+	return c
+}
+
+// sharesMemory reports whether all ranks of the group do, which they all judge alike.
+func (c *conn) sharesMemory() bool {
+	for _, rank := range c.members.Ranks() {
+		if rank != c.job.rank && !c.job.sharesMemory(rank) {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *conn) wakeAll() {
+	c.waiter.Wake()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, ch := range c.channels {
+		ch.waiter.Wake()
+	}
+}
+
+func (c *conn) Rank() int                     { return c.rank }
+func (c *conn) Topology() groups.Topology     { return c.topology }
+func (c *conn) Reduces(driver.Reduction) bool { return true }
+
+// collective runs an algorithm, and returns when all of its data is on its way.
+func (c *conn) collective(ctx context.Context, run func() error) error {
+	c.health.Enter()
+	c.waiter.Begin(ctx)
+	if f := c.health.CallFault(); f != nil {
+		return c.blame(*f)
+	}
+	err := run()
+	if err == nil || errors.Is(err, driver.ErrDiffers) {
+		flushErr := c.waiter.Flush()
+		if flushErr == nil {
+			c.health.Leave()
+			return err
+		}
+		err = flushErr
+	}
+	return c.diagnose(ctx, err, c.health.CallFault, false)
+}
+
+func (c *conn) Check(ctx context.Context, digest uint64) error {
+	return c.collective(ctx, func() error { return c.algo.Check(digest) })
+}
+
+func (c *conn) CheckedAllReduce(ctx context.Context, digest uint64, buf []byte, r driver.Reduction) error {
+	return c.collective(ctx, func() error { return c.algo.AllReduce(digest, buf, r) })
+}
+
+func (c *conn) CheckedBroadcast(ctx context.Context, digest uint64, buf []byte, root int) error {
+	return c.collective(ctx, func() error { return c.algo.CheckedBroadcast(digest, buf, root) })
+}
+
+func (c *conn) AllReduce(ctx context.Context, buf []byte, r driver.Reduction) error {
+	return c.CheckedAllReduce(ctx, 0, buf, r)
+}
+
+func (c *conn) ReduceScatter(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction) error {
+	return c.collective(ctx, func() error { return c.algo.ReduceScatter(dst, src, bounds, r) })
+}
+
+func (c *conn) AllGather(ctx context.Context, buf []byte, bounds []int) error {
+	return c.collective(ctx, func() error { return c.algo.AllGather(buf, bounds) })
+}
+
+func (c *conn) Broadcast(ctx context.Context, buf []byte, root int) error {
+	return c.collective(ctx, func() error { return c.algo.Broadcast(buf, root) })
+}
+
+func (c *conn) AllToAll(ctx context.Context, recv, send [][]byte) error {
+	return c.collective(ctx, func() error { return c.algo.AllToAll(recv, send) })
+}
+
+// Split makes no link. Its barrier lets the group exist on all ranks before any dials.
+func (c *conn) Split(ctx context.Context, members groups.Set) (driver.Conn, error) {
+	if members.Len() == 0 {
+		return nil, c.Check(ctx, 0)
+	}
+	id := sha256.Sum256(fmt.Append(nil, c.id, c.health.Finished(), members.ParentRank(0)))
+	child := c.job.newConn(binary.LittleEndian.Uint64(id[:]), c.members.Sub(members), c.topology.Sub(members))
+	if err := c.Check(ctx, 0); err != nil {
+		child.Abort(err)
+		child.release()
+		return nil, err
+	}
+	return child, nil
+}
+
+func (c *conn) Abort(cause error) {
+	c.health.Break(control.Fault{Rank: c.rank, Cause: "it aborted: " + cause.Error()})
+}
+
+func (c *conn) Close() error {
+	c.release()
+	if c.id == worldID {
+		c.job.close()
+	}
+	return nil
+}
+
+func (c *conn) release() {
+	c.health.Close()
+	c.job.mu.Lock()
+	delete(c.job.conns, c.id)
+	c.job.mu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stop()
+	for _, s := range c.slots {
+		if s.end != nil {
+			c.job.releaseEnd(s.end)
+		}
+	}
+	for _, arena := range c.arenas {
+		shm.Unmap(arena)
+	}
+	c.algo, c.channels = nil, nil // a closed model may be kept for long
+}

@@ -1,0 +1,132 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"syscall"
+
+	"github.com/kolo-go/kolo/internal/control"
+	"github.com/kolo-go/kolo/internal/shm"
+	"github.com/kolo-go/kolo/internal/wire"
+)
+
+type purpose uint8
+
+const (
+	forControl purpose = iota + 1
+	forData
+	forArena // to fetch the descriptor of the other rank's arena
+)
+
+// hello is the first frame on a connection, after the secret has been proved.
+type hello struct {
+	Generation uint64
+	From, To   int
+	Purpose    purpose
+	Group      uint64
+	Lane       lane
+	Memory     bool // the file of a ring follows
+}
+
+// welcome is the answer to a hello.
+type welcome struct {
+	Gone    bool // there is no such rank or group here any more
+	Crossed bool // both ends dialed, and the other connection is the link
+	Memory  bool // the ring's file was mapped
+}
+
+// call connects to a rank and exchanges hello and welcome. If there is a ring to
+// offer, it is asked for once the connection is known to be local.
+func (j *job) call(ctx context.Context, h hello, local bool, ring func() *os.File) (net.Conn, welcome, error) {
+	h.Generation, h.From = j.generation, j.rank
+	conn, err := j.connect(ctx, h.To, local)
+	var w welcome
+	if err == nil {
+		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+		w, err = greet(conn, h, ring)
+		if !stop() {
+			err = ctx.Err()
+		}
+		if err == nil && w.Gone {
+			err = io.EOF
+		}
+		if err != nil {
+			_ = conn.Close()
+		}
+	}
+	for _, sign := range []error{syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, io.EOF, io.ErrUnexpectedEOF, wire.ErrSecret, wire.ErrProtocol} {
+		if errors.Is(err, sign) {
+			return nil, w, fmt.Errorf("%w (%s: %w)", control.ErrGone, j.cards[h.To].Addr, err)
+		}
+	}
+	return conn, w, err
+}
+
+func (j *job) connect(ctx context.Context, rank int, local bool) (net.Conn, error) {
+	var localErr error
+	if local && j.sharesMemory(rank) {
+		conn, err := wire.Dial(ctx, "unix", j.cards[rank].LocalAddr, j.cfg.Job.Secret)
+		if localErr = err; err == nil {
+			return conn, nil
+		}
+	}
+	conn, err := wire.Dial(ctx, "tcp", j.cards[rank].Addr, j.cfg.Job.Secret)
+	if err == nil && localErr != nil { // as between containers that have one host name
+		j.warnNoSharedMemory(localErr)
+	}
+	return conn, err
+}
+
+func greet(conn net.Conn, h hello, ring func() *os.File) (welcome, error) {
+	var file *os.File
+	local, ok := conn.(*net.UnixConn)
+	if ok && ring != nil {
+		file = ring()
+	}
+	h.Memory = file != nil
+	err := wire.Write(conn, h)
+	if file != nil {
+		if err == nil {
+			err = shm.SendFile(local, file)
+		}
+		_ = file.Close()
+	}
+	if err != nil {
+		return welcome{}, err
+	}
+	return wire.Read[welcome](conn)
+}
+
+func (j *job) dialControl(ctx context.Context, rank int) (net.Conn, error) {
+	conn, _, err := j.call(ctx, hello{To: rank, Purpose: forControl}, false, nil)
+	return conn, err
+}
+
+// answer serves a connection from another rank.
+func (j *job) answer(conn net.Conn) {
+	stop := context.AfterFunc(j.ctx, func() { _ = conn.Close() })
+	defer stop()
+	h, err := wire.Read[hello](conn)
+	local, isLocal := conn.(*net.UnixConn)
+	switch {
+	case err != nil:
+	case h.Generation != j.generation || h.To != j.rank || h.From < 0 || h.From >= len(j.cards) || h.From == j.rank:
+		_ = wire.Write(conn, welcome{Gone: true})
+	case h.Purpose == forControl:
+		if wire.Write(conn, welcome{}) == nil && stop() {
+			j.control.Accept(h.From, conn)
+			return
+		}
+	case h.Purpose == forData:
+		j.answerData(conn, h)
+	case h.Purpose == forArena && isLocal:
+		if wire.Write(conn, welcome{}) == nil {
+			_ = j.arena.Share(local) // the other rank does without if nothing arrives
+		}
+	}
+	_ = conn.Close()
+}

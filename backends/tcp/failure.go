@@ -1,0 +1,107 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/control"
+	"github.com/kolo-go/kolo/internal/link"
+)
+
+// faultError carries a fault out of a wait.
+type faultError struct{ control.Fault }
+
+func (e faultError) Error() string { return e.Cause }
+
+// blame passes a fault on to the ranks that may wait for this one, and returns it as the caller's error.
+func (c *conn) blame(f control.Fault) error {
+	c.health.Break(f)
+	err := driver.ErrFinished
+	if !f.Finished {
+		err = errors.New(f.Cause)
+	}
+	return &driver.PeerError{Rank: f.Rank, Host: c.topology.Host(f.Rank), Err: err}
+}
+
+// verdictTime is how long a rank whose link broke waits to hear why. The peer
+// may only have left because of another rank, which is the one to name.
+const verdictTime = 500 * time.Millisecond
+
+// diagnose turns the error that ended a transfer into the caller's.
+func (c *conn) diagnose(ctx context.Context, err error, verdict func() *control.Fault, message bool) error {
+	if f, ok := errors.AsType[faultError](err); ok {
+		return c.blame(f.Fault)
+	}
+	broken, ok := errors.AsType[*link.BrokenError](err)
+	if !ok {
+		return err
+	}
+	own := control.Fault{Rank: broken.Peer, Cause: "the link to it broke: " + broken.Err.Error()}
+	for deadline := time.Now().Add(verdictTime); ; time.Sleep(time.Millisecond) {
+		if f := verdict(); f != nil {
+			return c.blame(*f)
+		}
+		someClosed, peerClosed := c.health.Closed(broken.Peer)
+		own.Finished = message && someClosed
+		if message && peerClosed || time.Now().After(deadline) || ctx.Err() != nil {
+			return c.blame(own)
+		}
+	}
+}
+
+// stall is the state of the current collective's wait.
+type stall struct {
+	call              uint64
+	since             time.Time // when it first slept
+	warning, deadline time.Time // the next of each; zero is never
+}
+
+func after(t time.Time, d time.Duration) time.Time {
+	if d == 0 {
+		return time.Time{}
+	}
+	return t.Add(d)
+}
+
+// guardCollective ends a wait that cannot succeed, and asks who is absent from one that is long.
+func (c *conn) guardCollective() (time.Duration, error) {
+	if f := c.health.CallFault(); f != nil {
+		return 0, faultError{*f}
+	}
+	s, cfg, now := &c.stall, &c.job.cfg, time.Now()
+	if call := c.health.Finished() + 1; s.call != call {
+		*s = stall{call, now, after(now, cfg.StallWarning), after(now, cfg.CollectiveTimeout)}
+	}
+	for {
+		due, timeout := s.warning, false
+		if !s.deadline.IsZero() && (due.IsZero() || !due.Before(s.deadline)) {
+			due, timeout = s.deadline, true
+		}
+		if due.IsZero() {
+			return 0, nil
+		}
+		if due.After(now) {
+			return due.Sub(now), nil
+		}
+		absent, wait := c.health.Absent(due)
+		if wait > 0 {
+			return wait, nil
+		}
+		// With nobody absent the call is slow, or a rank is frozen, which heartbeats decide.
+		waited := now.Sub(s.since).Round(time.Millisecond)
+		switch {
+		case timeout && absent.Len() > 0:
+			return 0, faultError{control.Fault{Rank: absent.ParentRank(0), Cause: fmt.Sprintf(
+				"it is alive but did not make the call within the collective timeout of %v (absent ranks: %v)", cfg.CollectiveTimeout, absent)}}
+		case timeout:
+			s.deadline = after(now, cfg.CollectiveTimeout)
+			continue
+		case absent.Len() > 0:
+			cfg.Logger.Warn("kolo: waiting for ranks that have not made this call", "absent", absent.String(), "rank", c.rank, "waited", waited)
+		}
+		s.warning = after(now, cfg.StallWarning)
+	}
+}

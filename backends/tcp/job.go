@@ -1,0 +1,95 @@
+package tcp
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/control"
+	"github.com/kolo-go/kolo/internal/link"
+	"github.com/kolo-go/kolo/internal/shm"
+	"github.com/kolo-go/kolo/internal/wire"
+)
+
+// worldID is the id of the group of all ranks.
+const worldID = 1
+
+// job is what the groups of one rank share, from Init until the world is closed.
+// Its ranks are the world's.
+type job struct {
+	cfg        driver.Config
+	rank       int
+	generation uint64
+	cards      []card
+	patience   link.Patience
+
+	listeners []net.Listener
+	servers   []*wire.Server
+	poller    *link.Poller
+	control   *control.Node
+	arena     shm.Arena
+
+	ctx     context.Context // ends the connections that are being made
+	stop    context.CancelFunc
+	dialing sync.WaitGroup
+	warned  sync.Once
+
+	mu    sync.Mutex
+	conns map[uint64]*conn // by id
+}
+
+func newJob(cfg driver.Config) *job {
+	j := &job{cfg: cfg, rank: cfg.Job.Rank, conns: make(map[uint64]*conn)}
+	j.ctx, j.stop = context.WithCancel(context.Background())
+	return j
+}
+
+func (j *job) startControl() {
+	// Heartbeats must be frequent enough for the least patient rank.
+	tick := time.Second
+	for _, c := range j.cards {
+		tick = min(tick, c.PeerTimeout/8)
+	}
+	j.control = control.New(control.Config{
+		Rank: j.rank, Size: len(j.cards), Timeout: j.cfg.PeerTimeout, Tick: tick, Dial: j.dialControl,
+	})
+}
+
+func (j *job) serve() {
+	for _, l := range j.listeners {
+		j.servers = append(j.servers, wire.Serve(l, j.cfg.Job.Secret, j.answer))
+	}
+}
+
+// sharesMemory reports whether this rank and another can use shared memory.
+func (j *job) sharesMemory(rank int) bool {
+	own, other := j.cards[j.rank], j.cards[rank]
+	return rank != j.rank && own.Host == other.Host && own.LocalAddr != "" && other.LocalAddr != ""
+}
+
+func (j *job) warnNoSharedMemory(cause error) {
+	j.warned.Do(func() {
+		j.cfg.Logger.Warn("kolo: shared memory cannot be had, so sockets or copies are used instead", "rank", j.rank, "cause", cause)
+	})
+}
+
+// close releases whatever has been started.
+func (j *job) close() {
+	if j.control != nil {
+		j.control.Close()
+	}
+	j.stop()
+	for _, l := range j.listeners[len(j.servers):] {
+		_ = l.Close()
+	}
+	for _, s := range j.servers {
+		s.Close()
+	}
+	j.dialing.Wait()
+	if j.poller != nil {
+		j.poller.Close()
+	}
+	j.arena.Close()
+}

@@ -1,0 +1,198 @@
+package tcp
+
+import (
+	"errors"
+	"net"
+	"os"
+	"syscall"
+
+	"github.com/kolo-go/kolo/internal/algo"
+	"github.com/kolo-go/kolo/internal/link"
+	"github.com/kolo-go/kolo/internal/shm"
+	"github.com/kolo-go/kolo/internal/wire"
+)
+
+// lane tells apart the links between two ranks of a group. Messages have one
+// for each direction: they never wait behind a collective, and a sender that
+// closes has nothing unread, which would make TCP drop what it sent.
+type lane uint8
+
+const (
+	laneCollective lane = iota
+	laneUp              // messages from the lower rank to the higher
+	laneDown
+)
+
+type slotKey struct {
+	peer int // in the group
+	lane lane
+}
+
+// slot is where a link arrives. Whichever end needs a link first dials, so that
+// it learns if the other has gone; if both do, the lower rank's connection is
+// kept. conn.mu guards the fields.
+type slot struct {
+	dialing bool
+	claimed bool // a connection has been chosen
+	end     *end
+	err     error
+	waiter  *link.Waiter
+}
+
+// end is what this rank holds of a link.
+type end struct {
+	fd   int
+	ring []byte // nil if the socket carries the data
+}
+
+func (c *conn) slot(key slotKey) *slot {
+	s := c.slots[key]
+	if s == nil {
+		s = new(slot)
+		c.slots[key] = s
+	}
+	return s
+}
+
+// link returns the link for a key, waiting with w until it has been made.
+func (c *conn) link(w *link.Waiter, key slotKey) (algo.Link, error) {
+	c.mu.Lock()
+	s := c.slot(key)
+	s.waiter = w
+	if !s.claimed && !s.dialing {
+		s.dialing = true
+		c.job.dialing.Go(func() { c.dial(s, key) })
+	}
+	c.mu.Unlock()
+
+	var e *end
+	var failure error
+	err := w.Await(func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		e, failure = s.end, s.err
+		return e != nil || failure != nil
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case e == nil:
+		return nil, failure
+	case e.ring == nil:
+		return link.NewSocket(w, key.peer, e.fd), nil
+	}
+	return link.NewRing(w, key.peer, e.ring, c.rank < key.peer, e.fd), nil
+}
+
+func (c *conn) dial(s *slot, key slotKey) {
+	var ring []byte
+	h := hello{To: c.members.ParentRank(key.peer), Purpose: forData, Group: c.id, Lane: key.lane}
+	socket, w, err := c.job.call(c.ctx, h, true, func() (file *os.File) {
+		file, ring = c.job.newRing()
+		return file
+	})
+	if !w.Memory || err != nil {
+		shm.Unmap(ring)
+		ring = nil
+	}
+	switch {
+	case err != nil:
+		if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) { // which are this rank's own fault
+			err = &link.BrokenError{Peer: key.peer, Err: err}
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if !s.claimed { // or else it dialed this rank, and may have sent before it left
+			s.err = err
+			s.waiter.Wake()
+		}
+	case w.Crossed:
+		_ = socket.Close()
+	default:
+		c.deliver(s, socket, ring)
+	}
+}
+
+// newRing returns the file and the mapping of a ring, or neither.
+func (j *job) newRing() (*os.File, []byte) {
+	file, err := shm.Create(link.RingSize)
+	if err == nil {
+		var ring []byte
+		if ring, err = shm.Map(file, link.RingSize); err == nil {
+			return file, ring
+		}
+		_ = file.Close()
+	}
+	j.warnNoSharedMemory(err)
+	return nil, nil
+}
+
+// receiveMemory maps size bytes of the file that arrives on a connection.
+func receiveMemory(conn net.Conn, size int) ([]byte, error) {
+	local, ok := conn.(*net.UnixConn)
+	if !ok {
+		return nil, errors.New("the other rank cannot be reached through a Unix socket")
+	}
+	file, err := shm.ReceiveFile(local)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // the mapping keeps the memory
+	return shm.Map(file, size)
+}
+
+// answerData takes the connection that another rank dialed for a link.
+func (j *job) answerData(socket net.Conn, h hello) {
+	var ring []byte
+	if h.Memory {
+		var err error
+		if ring, err = receiveMemory(socket, link.RingSize); err != nil {
+			j.warnNoSharedMemory(err)
+		}
+	}
+	j.mu.Lock()
+	c := j.conns[h.Group]
+	j.mu.Unlock()
+	// A group exists on all its ranks before any dials, so an unknown one was closed.
+	w := welcome{Gone: c == nil || !c.members.Contains(h.From) || h.Lane > laneDown}
+	var s *slot
+	if !w.Gone {
+		c.mu.Lock()
+		s = c.slot(slotKey{c.members.GroupRank(h.From), h.Lane})
+		w.Crossed = s.claimed || s.dialing && j.rank < h.From
+		s.claimed = s.claimed || !w.Crossed
+		c.mu.Unlock()
+	}
+	keep := !w.Gone && !w.Crossed
+	w.Memory = keep && ring != nil
+	_ = wire.Write(socket, w) // a link whose peer has gone says so when it is used
+	if keep {
+		c.deliver(s, socket, ring)
+	} else {
+		shm.Unmap(ring)
+	}
+}
+
+// deliver puts a connection into its slot.
+func (c *conn) deliver(s *slot, socket net.Conn, ring []byte) {
+	fd, err := link.Detach(socket)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case err != nil:
+		shm.Unmap(ring)
+		s.err = err
+	case c.ctx.Err() != nil:
+		c.job.releaseEnd(&end{fd, ring})
+	default:
+		s.claimed, s.end = true, &end{fd, ring}
+	}
+	if s.waiter != nil {
+		s.waiter.Wake()
+	}
+}
+
+func (j *job) releaseEnd(e *end) {
+	j.poller.Release(e.fd)
+	shm.Unmap(e.ring)
+}

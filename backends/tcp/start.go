@@ -1,0 +1,172 @@
+package tcp
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/cores"
+	"github.com/kolo-go/kolo/internal/link"
+	"github.com/kolo-go/kolo/internal/rendezvous"
+	"github.com/kolo-go/kolo/internal/settings"
+	"github.com/kolo-go/kolo/internal/shm"
+	"github.com/kolo-go/kolo/internal/version"
+)
+
+// card is what a rank tells the others about itself when they meet.
+type card struct {
+	Host        string
+	Addr        string // of its TCP listener
+	LocalAddr   string // of its Unix listener, if it shares memory
+	Process     string
+	Cores       cores.Claim
+	PeerTimeout time.Duration
+}
+
+// process tells this process from every other.
+var process = rand.Text()
+
+func open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
+	j := newJob(cfg)
+	world, err := j.start(ctx)
+	if err != nil {
+		j.close()
+		return nil, err
+	}
+	transport := "sockets"
+	if slices.ContainsFunc(world.members.Ranks(), j.sharesMemory) {
+		transport = "shared memory"
+		if !world.sharesMemory() {
+			transport += " and sockets"
+		}
+	}
+	cfg.Logger.Info("kolo: started", "version", version.String(), "backend", "tcp", "transport", transport,
+		"address", j.cards[j.rank].Addr, "rank", j.rank, "world", cfg.Job.Size)
+	return world, nil
+}
+
+// start meets the other ranks, and returns once all are connected.
+func (j *job) start(ctx context.Context) (world *conn, err error) {
+	if err := j.meet(ctx); err != nil {
+		return nil, err
+	}
+	if j.poller, err = link.NewPoller(); err != nil {
+		return nil, err
+	}
+	j.patience = patienceFor(j.cards, j.rank)
+	j.startControl()
+	hosts := make([]string, len(j.cards))
+	for rank, c := range j.cards {
+		hosts[rank] = c.Host
+	}
+	world = j.newConn(worldID, groups.Range(0, len(hosts)), groups.NewTopology(hosts))
+	j.serve()
+	// No rank leaves the barrier, and so none can close, before all have their neighbours.
+	if err = j.control.Connect(ctx); err == nil {
+		err = world.Check(ctx, 0)
+	}
+	if err != nil {
+		world.Abort(fmt.Errorf("it could not start: %w", err))
+		world.release()
+		return nil, err
+	}
+	return world, nil
+}
+
+// meet exchanges cards with the other ranks.
+func (j *job) meet(ctx context.Context) error {
+	cfg := j.cfg.Job
+	own := card{Host: cfg.Host, Process: process, Cores: cores.Own(), PeerTimeout: j.cfg.PeerTimeout}
+	if own.Cores.Machine == "" {
+		own.Cores.Machine = cfg.Host
+	}
+	if cfg.Size == 1 {
+		j.cards = []card{own}
+		return nil
+	}
+	if cfg.Rendezvous == "" || cfg.Secret == "" {
+		return fmt.Errorf("%s started %d ranks, which need a place to meet and a secret: "+
+			"use kolo run, or set %s (a free host:port on rank 0's host) and %s for all of them",
+			cfg.Launcher, cfg.Size, settings.EnvRendezvous, settings.EnvSecret)
+	}
+	if !cfg.Hosted && cfg.Rank == 0 {
+		server, err := rendezvous.Listen(cfg.Rendezvous, cfg.Size, cfg.Secret)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
+	}
+	round, err := rendezvous.Join(ctx, cfg.Rendezvous, cfg.Secret, cfg.Rank, cfg.Size, func(local net.Addr) ([]byte, error) {
+		if err := j.listen(&own, local); err != nil {
+			return nil, err
+		}
+		return json.Marshal(own)
+	}, rendezvous.Hosted(cfg.Hosted))
+	if exited, ok := errors.AsType[*rendezvous.ExitedError](err); ok {
+		return &driver.PeerError{Rank: exited.Rank, Host: cfg.Host, Err: err}
+	} else if err != nil {
+		return err
+	}
+	j.generation, j.cards = round.Generation, make([]card, len(round.Cards))
+	for rank, text := range round.Cards {
+		if err := json.Unmarshal(text, &j.cards[rank]); err != nil {
+			return fmt.Errorf("reading the address of rank %d: %w", rank, err)
+		}
+	}
+	return nil
+}
+
+// listen opens the listeners, on the address that reached the rendezvous, and puts them on the card.
+func (j *job) listen(own *card, local net.Addr) error {
+	ip, _, err := net.SplitHostPort(local.String())
+	if err != nil {
+		return err
+	}
+	l, err := net.Listen("tcp", net.JoinHostPort(ip, "0"))
+	if err != nil {
+		return err
+	}
+	j.listeners, own.Addr = append(j.listeners, l), l.Addr().String()
+	if !j.cfg.SharedMemory || !shm.Supported {
+		return nil
+	}
+	probe, err := shm.Create(os.Getpagesize())
+	if err == nil {
+		_ = probe.Close()
+		l, err = net.Listen("unix", "@kolo-"+rand.Text())
+	}
+	if err != nil {
+		j.warnNoSharedMemory(err)
+		return nil
+	}
+	j.listeners, own.LocalAddr = append(j.listeners, l), l.Addr().String()
+	return nil
+}
+
+// patienceFor decides how a rank waits. It spins only with a core of its own,
+// and otherwise offers its core at once to the rank that it may be waiting for.
+func patienceFor(cards []card, rank int) link.Patience {
+	claims, inProcess := make([]cores.Claim, len(cards)), 0
+	for i, c := range cards {
+		claims[i] = c.Cores
+		if c.Process == process {
+			inProcess++
+		}
+	}
+	p := link.Patience{Spin: 20 * time.Microsecond, Yield: 500 * time.Microsecond}
+	if inProcess > 1 {
+		return link.Patience{Yield: 50 * time.Microsecond, Goroutines: true}
+	}
+	if cores.Oversubscribed(claims[rank], claims) {
+		p.Spin = 0
+	}
+	return p
+}

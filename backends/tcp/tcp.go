@@ -1,0 +1,30 @@
+// Package tcp is Kolo's own backend, in pure Go: shared memory between the ranks
+// of a host, and TCP between hosts. Import it for its effect:
+//
+//	import _ "github.com/kolo-go/kolo/backends/tcp"
+//
+// Ranks meet at the launcher's rendezvous, and then connect to each other as
+// their calls need. Every connection proves the job's secret; the data itself is
+// not encrypted. Shared memory needs Linux.
+package tcp
+
+import (
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/algo"
+	"github.com/kolo-go/kolo/internal/link"
+)
+
+func init() { distributed.Register("tcp", open) }
+
+var _ interface {
+	driver.Conn
+	driver.Checker
+	driver.Reducer
+	driver.AllToAller
+	driver.Messenger
+	driver.Allocator
+} = (*conn)(nil)
+
+// The algorithms are free of deadlock only on links that hold what they assume.
+const _, _ = uint(link.MaxMessage - algo.MaxMessage), uint(link.Window - algo.Window)
