@@ -1,0 +1,176 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed"
+)
+
+func checkMessages(r *rank) {
+	next, previous := (r.me+1)%r.size, (r.me+r.size-1)%r.size
+	r.step("the first Send")
+	err := distributed.Send(r.ctx, r.m, []int{r.me}, next)
+	if errors.Is(err, distributed.ErrUnsupported) {
+		_, err = distributed.Recv[int](r.ctx, r.m, previous)
+		r.is(err, distributed.ErrUnsupported)
+		r.usable()
+		panic(failure{fmt.Errorf("%w: %w", errSkipped, err)})
+	}
+	r.ok(err)
+	r.usable() // a collective passes the unread message
+	first, err := distributed.Recv[int](r.ctx, r.m, previous)
+	r.ok(err)
+	identical(r, "the message", first, []int{previous})
+
+	eagerMessages(r)
+	streamOfMessages(r, next, previous)
+	refusedMessages(r, next, previous)
+	messagesInGroups(r, next, previous)
+	messagesAndFailure(r)
+}
+
+// eagerMessages sends every other rank as much as may be unread, before any receives.
+func eagerMessages(r *rank) {
+	const messages, bytes = 8, 512
+	r.step("sending %d messages of %d bytes to each rank before receiving", messages, bytes)
+	message := func(from, to, i int) []byte { return uint8s.noise(r, bytes, from, to*messages+i) }
+	for distance := 1; distance < r.size; distance++ {
+		to := (r.me + distance) % r.size
+		for i := range messages {
+			xs := message(r.me, to, i)
+			r.ok(distributed.Send(r.ctx, r.m, xs, to))
+			clear(xs)
+		}
+	}
+	r.ok(r.m.Barrier(r.ctx))
+	for distance := 1; distance < r.size; distance++ {
+		from := (r.me + distance) % r.size
+		for i := range messages {
+			got, err := distributed.Recv[byte](r.ctx, r.m, from)
+			r.ok(err)
+			identical(r, "a message", got, message(from, r.me, i))
+		}
+	}
+}
+
+// streamOfMessages passes all lengths round a ring while collectives run.
+func streamOfMessages(r *rank, next, previous int) {
+	r.step("a ring of messages beside collectives")
+	lengths := float32s.lengths(r)
+	lengths = slices.Concat(lengths, []int{float32s.count(vast / 2)}, lengths)
+	sent := r.beside(func(r *rank) {
+		for i, n := range lengths {
+			xs := float32s.noise(r, n, r.me, i)
+			if i%2 == 0 {
+				r.ok(distributed.Send(r.ctx, r.m, xs, next))
+			} else {
+				r.ok(distributed.SendBuffer(r.ctx, r.m, distributed.BufferOf(xs), next))
+			}
+			clear(xs)
+		}
+	})
+	reduced := r.beside(func(r *rank) {
+		for _, bytes := range []int{tiny, large, small} {
+			float32s.by(distributed.Sum).allReduce(r, float32s.count(bytes))
+		}
+	})
+	for i, n := range lengths {
+		got, intact := float32s.guarded(r, make([]float32, n))
+		var err error
+		switch i % 3 {
+		case 0:
+			got, err = distributed.Recv[float32](r.ctx, r.m, previous)
+		case 1:
+			err = distributed.RecvInto(r.ctx, r.m, got, previous)
+		default:
+			err = distributed.RecvBuffer(r.ctx, r.m, distributed.BufferOf(got), previous)
+		}
+		r.ok(err)
+		identical(r, "a message", got, float32s.noise(r, n, previous, i))
+		intact()
+	}
+	sent()
+	reduced()
+}
+
+// refusedMessages checks that a message outlives receives that do not fit it.
+func refusedMessages(r *rank, next, previous int) {
+	r.step("Recv of another type, count or tag")
+	tag, pair := distributed.Tag("a"), []int{min(r.me, previous), max(r.me, previous)}
+	r.ok(distributed.Send(r.ctx, r.m, []int32{1, 2}, next, tag))
+	r.ok(distributed.SendObject(r.ctx, r.m, extra{textOf(r.me)}, next))
+	xs := make([]int32, 2)
+	r.mismatch(distributed.RecvInto(r.ctx, r.m, make([]float32, 2), previous, tag), "type", pair)
+	r.mismatch(distributed.RecvInto(r.ctx, r.m, xs[:1], previous, tag), "count", pair)
+	r.mismatch(distributed.RecvInto(r.ctx, r.m, xs, previous, distributed.Tag("b")), "tag", pair)
+	identical(r, "the buffer", xs, []int32{0, 0})
+	r.ok(distributed.RecvInto(r.ctx, r.m, xs, previous, tag))
+	identical(r, "the message", xs, []int32{1, 2})
+
+	r.step("RecvObject")
+	_, err := distributed.RecvObject[string](r.ctx, r.m, previous)
+	r.mismatch(err, "type", pair)
+	got, err := distributed.RecvObject[extra](r.ctx, r.m, previous)
+	r.ok(err)
+	r.equal("the object", got, extra{textOf(previous)})
+
+	r.step("Send to a rank that is not a peer")
+	for _, peer := range []int{-1, r.me, r.size} {
+		r.is(distributed.Send(r.ctx, r.m, xs, peer), distributed.ErrInvalid)
+		r.is(distributed.RecvInto(r.ctx, r.m, xs, peer), distributed.ErrInvalid)
+	}
+	r.usable()
+}
+
+// messagesInGroups checks that a group's messages are its own.
+func messagesInGroups(r *rank, next, previous int) {
+	g := r.duplicate()
+	r.step("messages in a model and in its duplicate")
+	r.ok(distributed.Send(r.ctx, r.m, []int{1}, next))
+	r.ok(distributed.Send(r.ctx, g.m, []int{2}, next))
+	xs := make([]int, 2)
+	r.ok(distributed.RecvInto(r.ctx, g.m, xs[1:], previous))
+	r.ok(distributed.RecvInto(r.ctx, r.m, xs[:1], previous))
+	identical(r, "the pair of messages", xs, []int{1, 2})
+
+	r.step("Recv of messages sent before their sender closed")
+	if r.me == 0 {
+		for to := 1; to < r.size; to++ {
+			r.ok(distributed.Send(r.ctx, g.m, []int{to}, to))
+		}
+		r.ok(g.m.Close())
+	}
+	r.ok(r.m.Barrier(r.ctx))
+	if r.me != 0 {
+		r.ok(distributed.RecvInto(r.ctx, g.m, xs[:1], 0))
+		r.equal("the message", xs[0], r.me)
+	}
+	r.ok(r.m.Barrier(r.ctx))
+
+	r.step("Recv from a rank that closed")
+	if r.me != 0 {
+		g.lost(distributed.RecvInto(r.ctx, g.m, xs, 0), 0)
+	}
+	r.usable()
+}
+
+// messagesAndFailure checks that a Recv ends with its context, and that the others' then do.
+func messagesAndFailure(r *rank) {
+	g := r.duplicate()
+	r.ok(r.m.Barrier(r.ctx))
+	r.step("Recv while rank 0 gives up on its own Recv")
+	if r.me == 0 {
+		ctx, cancel := context.WithTimeout(r.ctx, 5*time.Millisecond)
+		defer cancel()
+		_, err := distributed.Recv[int](ctx, g.m, 1)
+		r.is(err, context.DeadlineExceeded)
+	} else {
+		_, err := distributed.Recv[int](r.ctx, g.m, 0)
+		g.lost(err, 0)
+	}
+	r.usable()
+}

@@ -1,0 +1,80 @@
+package conformance
+
+import (
+	"strings"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed"
+)
+
+// object holds what a codec is apt to lose.
+type object struct {
+	Rank    int
+	Zero    *int
+	Nil     []string
+	Empty   []string
+	Weights map[string][]float32
+	When    time.Time // travels by its MarshalBinary
+	Extra   any
+}
+
+type extra struct{ Name string }
+
+func objectOf(rank int) object {
+	return object{
+		Rank: rank, Zero: new(0), Empty: []string{},
+		Weights: map[string][]float32{"w": tile(rank*700, func(i int) float32 { return float32(i) })},
+		When:    time.Unix(int64(rank), 0).UTC(),
+		Extra:   []any{rank, extra{textOf(rank)}},
+	}
+}
+
+// textOf is empty for rank 0, and otherwise not ASCII and not even UTF-8.
+func textOf(rank int) string { return strings.Repeat("коло\x00\xff", rank) }
+
+func checkObjects(r *rank) {
+	distributed.RegisterObject[extra]()
+	for _, root := range []int{0, r.size - 1} {
+		r.step("BroadcastString from rank %d", root)
+		text, err := distributed.BroadcastString(r.ctx, r.m, textOf(r.me), root)
+		r.ok(err)
+		r.equal("the string", text, textOf(root))
+
+		r.step("BroadcastObject from rank %d", root)
+		own := objectOf(r.me)
+		got, err := distributed.BroadcastObject(r.ctx, r.m, own, root)
+		r.ok(err)
+		r.equal("the object", got, objectOf(root))
+		*got.Zero = 1
+		r.equal("the input, after a change to the result,", own, objectOf(r.me))
+
+		r.step("GatherObject to rank %d", root)
+		all, err := distributed.GatherObject(r.ctx, r.m, own, root)
+		r.ok(err)
+		r.equal("the list of objects", all, choose(r.me == root, parts(r, objectOf), nil))
+	}
+
+	r.step("AllGatherString")
+	texts, err := distributed.AllGatherString(r.ctx, r.m, textOf(r.me))
+	r.ok(err)
+	r.equal("the list of strings", texts, parts(r, textOf))
+
+	r.step("AllGatherObject")
+	all, err := distributed.AllGatherObject(r.ctx, r.m, objectOf(r.me))
+	r.ok(err)
+	r.equal("the list of objects", all, parts(r, objectOf))
+
+	r.step("BroadcastObject of a struct with an unexported field")
+	_, err = distributed.BroadcastObject(r.ctx, r.m, struct{ hidden int }{1}, 0)
+	r.is(err, distributed.ErrInvalid)
+	r.says(err, "hidden")
+	r.usable()
+
+	r.step("AllGatherObject of a value that one rank cannot encode")
+	_, err = distributed.AllGatherObject(r.ctx, r.m, choose[any](r.me == 0, func() {}, 1))
+	r.says(err, "func()")
+	if r.size > 1 {
+		r.mismatch(err, "arguments", r.minority(0))
+	}
+	r.usable()
+}
