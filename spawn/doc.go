@@ -19,3 +19,5 @@
 // SIGTERM, the grace period and SIGKILL. Neither a rank nor its children outlive
 // the call, or the calling process if that is killed.
 package spawn
+
+import _ "github.com/kolo-go/kolo/backends/tcp" // so that Init works in a rank with no further import

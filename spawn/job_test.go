@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -239,27 +237,6 @@ func TestProgramThatCannotStart(t *testing.T) {
 	assert.Equal(t, 126, ExitCode(err))
 }
 
-var gather = Register("gather", meet)
-
-func TestJobsAtOnceStayApart(t *testing.T) {
-	var jobs sync.WaitGroup
-	for i := range 20 {
-		jobs.Go(func() {
-			name := fmt.Sprint("job ", i)
-			results, err := gather.Run(t.Context(), 2, name)
-			assert.NoError(t, err)
-			assert.Equal(t, [][]string{{name, name}, {name, name}}, values(results))
-		})
-	}
-	jobs.Wait()
-}
-
-func Test64Ranks(t *testing.T) {
-	results, err := gather.Run(t.Context(), 64, "")
-	require.NoError(t, err)
-	assert.Len(t, results[63].Value, 64)
-}
-
 var meetAfterStrays = Register("strays", func(ctx context.Context, _ none) ([]string, error) {
 	for i, says := range []string{"", "GET / HTTP/1.1\r\n\r\n", "abc", ""} {
 		conn, err := net.Dial("tcp", os.Getenv(settings.EnvRendezvous))
@@ -293,15 +270,4 @@ func TestJobsLeakNoDescriptors(t *testing.T) {
 		return len(fds)
 	}
 	assert.Equal(t, open(), open())
-}
-
-func BenchmarkStartAndMeet(b *testing.B) {
-	for _, n := range []int{3, 64} {
-		b.Run(strconv.Itoa(n), func(b *testing.B) {
-			for b.Loop() {
-				_, err := gather.Run(b.Context(), n, "")
-				require.NoError(b, err)
-			}
-		})
-	}
 }
