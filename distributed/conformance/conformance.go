@@ -47,11 +47,11 @@ const patience = time.Minute
 type check struct {
 	name   string
 	body   func(r *rank)
-	peers  bool // it needs more than one rank
-	only   int  // the one size that it runs at, or 0 for all
-	side   bool // it coordinates through a second world
-	rounds int  // how many worlds it runs on in turn, if more than one
-	optIn  string
+	peers  bool   // it needs more than one rank
+	only   int    // the one size that it runs at, or 0 for all
+	side   bool   // it coordinates through a second world
+	rounds int    // how many worlds it runs on in turn, if more than one
+	optIn  string // a variable that must be 1 for it to run
 }
 
 var checks = []check{
@@ -108,7 +108,7 @@ func Run(t *testing.T, factory Factory) {
 						if c.optIn != "" && os.Getenv(c.optIn) != "1" {
 							t.Skipf("set %s=1 to run it", c.optIn)
 						}
-						err = c.run(t.Context(), factory, size, patience)
+						err = c.run(t.Context(), factory, size)
 						started = started || !errors.Is(err, errNoWorld)
 						report(t, err)
 					})

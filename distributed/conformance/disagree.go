@@ -35,9 +35,9 @@ func reducing(root int) attempt {
 	return func(r *rank, xs []float32) error { return distributed.Reduce(r.ctx, r.m, xs, distributed.Sum, root) }
 }
 
-func scatterReducing(n, rowLen int) attempt {
+func scatterReducing(rowLen int) attempt {
 	return func(r *rank, xs []float32) error {
-		return errorOf(distributed.ReduceScatter(r.ctx, r.m, xs[:n], distributed.Sum, distributed.RowLen(rowLen)))
+		return errorOf(distributed.ReduceScatter(r.ctx, r.m, xs, distributed.Sum, distributed.RowLen(rowLen)))
 	}
 }
 
@@ -121,7 +121,7 @@ func checkMismatch(r *rank) {
 		{"prescale", n, summing(n), summing(n, distributed.Prescale(3)), nil},
 		{"postscale", n, summing(n), summing(n, distributed.Postscale(3)), nil},
 		{"manual", n, summing(n), summing(n, distributed.Manual()), nil},
-		{"row length", n, scatterReducing(n, 2), scatterReducing(n, 4), nil},
+		{"row length", n, scatterReducing(2), scatterReducing(4), nil},
 		{"row length", n, gathering(rows(2)), gathering(rows(4)), nil},
 		{"tag", n, summing(n, tag("bias")), summing(n, tag("weights")), []string{"bias", "weights"}},
 		{"ranks", n, grouping(0, 1), grouping(0), nil},
@@ -164,8 +164,8 @@ func checkInvalid(r *rank) {
 		{"Adasum of integers", allReducingAs(int32s.typ, distributed.Adasum)},
 		{"a scale of NaN", summing(n, distributed.Prescale(math.NaN()))},
 		{"a scale on a broadcast", broadcasting(n, 0, distributed.Postscale(2))},
-		{"rows of no elements", scatterReducing(n, 0)},
-		{"a partial row", scatterReducing(n, 3)},
+		{"rows of no elements", scatterReducing(0)},
+		{"a partial row", scatterReducing(3)},
 		{"a partial row in a ragged call", gathering(distributed.RowLen(3))},
 		{"a destination of the wrong length", gatheringInto(2*r.size+1, 2)},
 		{"too many parts", exchanging(r.size + 1)},

@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed"
@@ -124,6 +125,7 @@ func (l loss) play(r *rank, victim, n int) {
 		r.lost(errorOf(distributed.AllGather(r.ctx, r.m, xs)), victim, l.words...)
 	}
 	r.meet()
+	pause()
 	identical(r, "the buffer, once the failed call has returned,", xs, mark)
 
 	child.note("a group of the model in which rank %d %s", victim, l.what)
@@ -155,7 +157,7 @@ func checkUnevenBatches(r *rank) {
 func checkCloseFlushes(r *rank) {
 	var err error
 	want := uint8s.noise(r, choose(r.trial.round == 0, vast/2, large), 0, 0)
-	got := choose(r.me == 0, append([]byte(nil), want...), make([]byte, len(want)))
+	got := choose(r.me == 0, slices.Clone(want), make([]byte, len(want)))
 	switch r.trial.round {
 	case 0:
 		r.step("Close straight after a large Broadcast")

@@ -64,7 +64,7 @@ func checkGroups(r *rank) {
 	members := slices.Compact([]int{last, last / 2, min(1, last/2)})
 	g := r.group(groups.Of(members...))
 	slices.Sort(members)
-	r.inspect(g, slices.Compact(members))
+	r.inspect(g, members)
 	if g.me >= 0 {
 		g.split("parity, in a group,", func(rank int) int { return rank % 2 })
 	}

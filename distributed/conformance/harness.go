@@ -22,10 +22,10 @@ var (
 )
 
 // run returns what is wrong with the backend at one size, or nil.
-func (c check) run(ctx context.Context, factory Factory, size int, patience time.Duration) error {
+func (c check) run(ctx context.Context, factory Factory, size int) error {
 	for round := range max(1, c.rounds) {
 		t := trial{check: c, factory: factory, size: size, round: round}
-		if err := t.watch(ctx, patience); err != nil {
+		if err := t.watch(ctx); err != nil {
 			return err
 		}
 	}
@@ -47,12 +47,16 @@ type trial struct {
 
 // watch runs the trial until it ends or stops making progress. A hung trial
 // has its context cancelled, and is left behind if even that does not end it.
-func (t *trial) watch(ctx context.Context, patience time.Duration) error {
+func (t *trial) watch(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	t.doing = make(map[int]string)
-	done := make(chan error, 1)
-	go func() { done <- t.execute(ctx) }()
+	var result error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		result = t.execute(ctx)
+	}()
 
 	// Silence is counted in ticks that ran, so a suspended process is not a hung one.
 	const ticks = 10
@@ -60,8 +64,8 @@ func (t *trial) watch(ctx context.Context, patience time.Duration) error {
 	defer ticker.Stop()
 	for silent, seen := 0, int64(0); silent < ticks; silent++ {
 		select {
-		case err := <-done:
-			return err
+		case <-done:
+			return result
 		case <-ticker.C:
 		}
 		if now := t.progress.Load(); now != seen {

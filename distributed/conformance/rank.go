@@ -65,7 +65,7 @@ func (r *rank) duplicate() *rank { return r.group(groups.Range(0, r.size)) }
 // meet is a barrier that leaves the model under test alone.
 func (r *rank) meet() { r.ok(r.side.Barrier(r.ctx)) }
 
-// pause makes it likely that the other ranks are waiting. No verdict depends on it.
+// pause lets the other ranks get ahead. A correct backend passes however far they get.
 func pause() { time.Sleep(3 * time.Millisecond) }
 
 // failure is the panic by which an assertion ends a body.

@@ -169,10 +169,10 @@ func checkManual(r *rank) {
 	int8s.by(distributed.Average).manually().allReduce(r, tiny)
 	bools.by(distributed.Min).manually().allReduce(r, tiny)
 
-	for _, n := range []int{0, 1, int64s.count(large)} {
-		const rowLen = 3
-		r.step("AllReduceFunc on %d rows of %d", n/rowLen+n%rowLen, rowLen)
-		n := (n/rowLen + n%rowLen) * rowLen
+	const rowLen = 3
+	for _, rows := range []int{0, 1, int64s.count(large / rowLen)} {
+		r.step("AllReduceFunc on %d rows of %d", rows, rowLen)
+		n := rows * rowLen
 		// It mixes each row's elements, and is neither commutative nor associative.
 		combine := func(acc, next []int64) {
 			for i := range acc {
