@@ -1,6 +1,16 @@
 package spawn
 
-import "runtime"
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kolo-go/kolo/internal/cores"
+)
 
 // share is a rank's part of the host.
 type share struct {
@@ -29,4 +39,22 @@ func divide(n int, cpus []int, procs int) []share {
 		}
 	}
 	return shares
+}
+
+// allowedCPUs lists the CPUs that this process may use, with the threads of a
+// core, and the cores of a socket, next to each other.
+func allowedCPUs() []int {
+	cpus, socket, core := cores.Allowed(), map[int]int{}, map[int]int{}
+	for _, cpu := range cpus {
+		socket[cpu], core[cpu] = topology(cpu, "physical_package_id"), topology(cpu, "core_id")
+	}
+	slices.SortStableFunc(cpus, func(a, b int) int { return cmp.Or(socket[a]-socket[b], core[a]-core[b]) })
+	return cpus
+}
+
+// topology returns 0 for what the system does not say.
+func topology(cpu int, property string) int {
+	text, _ := os.ReadFile(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/topology/%s", cpu, property))
+	id, _ := strconv.Atoi(strings.TrimSpace(string(text)))
+	return id
 }

@@ -17,13 +17,13 @@ func TestDivide(t *testing.T) {
 	assert.Equal(t, []share{{nil, 2}, {nil, 2}, {nil, 2}}, divide(3, cpus[:2], 2), "oversubscribed")
 }
 
-type cores struct {
+type seen struct {
 	CPUs           []int
 	AtStart, Procs int
 }
 
-var countCores = Register("cores", func(context.Context, none) (cores, error) {
-	return cores{allowedCPUs(), runtime.NumCPU(), runtime.GOMAXPROCS(0)}, nil
+var countCores = Register("cores", func(context.Context, none) (seen, error) {
+	return seen{allowedCPUs(), runtime.NumCPU(), runtime.GOMAXPROCS(0)}, nil
 })
 
 func TestRanksShareTheCores(t *testing.T) {

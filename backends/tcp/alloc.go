@@ -50,7 +50,7 @@ func (a arenas) Map(rank, size int) ([]byte, error) {
 	<-done
 	shm.Unmap(c.arenas[rank])
 	c.arenas[rank] = memory
-	if err == nil && failure != nil {
+	if err == nil && failure != nil && !hungUp(failure) {
 		c.job.warnNoSharedMemory(failure)
 	}
 	return memory, err

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/kolo-go/kolo/internal/control"
@@ -58,12 +59,18 @@ func (j *job) call(ctx context.Context, h hello, local bool, ring func() *os.Fil
 			_ = conn.Close()
 		}
 	}
-	for _, sign := range []error{syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, io.EOF, io.ErrUnexpectedEOF, wire.ErrSecret, wire.ErrProtocol} {
-		if errors.Is(err, sign) {
-			return nil, w, fmt.Errorf("%w (%s: %w)", control.ErrGone, j.cards[h.To].Addr, err)
-		}
+	if hungUp(err) {
+		return nil, w, fmt.Errorf("%w (%s: %w)", control.ErrGone, j.cards[h.To].Addr, err)
 	}
 	return conn, w, err
+}
+
+// hungUp reports whether an error means that one end has left, or that a stranger has its port.
+func hungUp(err error) bool {
+	return slices.ContainsFunc([]error{
+		syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, io.EOF, io.ErrUnexpectedEOF, net.ErrClosed,
+		wire.ErrSecret, wire.ErrProtocol,
+	}, func(sign error) bool { return errors.Is(err, sign) })
 }
 
 func (j *job) connect(ctx context.Context, rank int, local bool) (net.Conn, error) {

@@ -9,6 +9,7 @@ import (
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/control"
 	"github.com/kolo-go/kolo/internal/link"
+	"github.com/kolo-go/kolo/internal/rendezvous"
 	"github.com/kolo-go/kolo/internal/shm"
 	"github.com/kolo-go/kolo/internal/wire"
 )
@@ -31,10 +32,11 @@ type job struct {
 	control   *control.Node
 	arena     shm.Arena
 
-	ctx     context.Context // ends the connections that are being made
-	stop    context.CancelFunc
-	dialing sync.WaitGroup
-	warned  sync.Once
+	ctx      context.Context // ends the connections that are being made
+	stop     context.CancelFunc
+	dialing  sync.WaitGroup
+	warned   sync.Once
+	reported sync.Once
 
 	mu    sync.Mutex
 	conns map[uint64]*conn // by id
@@ -75,13 +77,25 @@ func (j *job) warnNoSharedMemory(cause error) {
 	})
 }
 
+// reportLoss tells the launcher that this rank fails because of another, which may be slower to exit.
+func (j *job) reportLoss(rank int) {
+	if !j.cfg.Job.Hosted || rank == j.rank {
+		return
+	}
+	j.reported.Do(func() {
+		ctx, cancel := context.WithTimeout(j.ctx, 200*time.Millisecond)
+		defer cancel()
+		_ = rendezvous.ReportLoss(ctx, j.cfg.Job.Rendezvous, j.cfg.Job.Secret, j.rank) // only the launcher's last line depends on it
+	})
+}
+
 // close releases whatever has been started.
 func (j *job) close() {
 	if j.control != nil {
 		j.control.Close()
 	}
 	j.stop()
-	for _, l := range j.listeners[len(j.servers):] {
+	for _, l := range j.listeners { // TCP first, so that a rank refused locally is refused there too
 		_ = l.Close()
 	}
 	for _, s := range j.servers {

@@ -146,7 +146,9 @@ func (j *job) answerData(socket net.Conn, h hello) {
 	var ring []byte
 	if h.Memory {
 		var err error
-		if ring, err = receiveMemory(socket, link.RingSize); err != nil {
+		if ring, err = receiveMemory(socket, link.RingSize); hungUp(err) {
+			return
+		} else if err != nil {
 			j.warnNoSharedMemory(err)
 		}
 	}

@@ -75,7 +75,7 @@ func (p *Poller) dispatch(events []unix.EpollEvent) bool {
 			w.Wake()
 		}
 	}
-	return n == len(events) || err == unix.EINTR //nolint:errorlint // a bare errno
+	return n == len(events) || err == unix.EINTR
 }
 
 // watch wakes w once, when fd can be read or written.

@@ -1,0 +1,147 @@
+package tcp_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"regexp"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/tcptest"
+	"github.com/kolo-go/kolo/internal/wire"
+	"github.com/kolo-go/kolo/spawn"
+)
+
+var initManyTimes = spawn.Register("init many times", func(ctx context.Context, times int) (none, error) {
+	for i := range times {
+		m, err := distributed.Init(ctx)
+		if err != nil {
+			return none{}, err
+		}
+		if i%2 == 0 {
+			err = m.Barrier(ctx)
+		}
+		if err != nil {
+			return none{}, err
+		}
+		if err := m.Close(); err != nil {
+			return none{}, err
+		}
+	}
+	return none{}, nil
+})
+
+func TestInitAndCloseManyTimes(t *testing.T) {
+	onEveryTransport(t, func(t *testing.T, transport spawn.Option) {
+		_, log := succeed(t, initManyTimes, 4, 25, transport)
+		assert.Empty(t, log)
+	})
+}
+
+var broadcastAndLeave = onRanks("broadcast and leave", func(ctx context.Context, m distributed.ComputationModel, _ none) (bool, error) {
+	want := bytes.Repeat([]byte("0123456"), 1<<20)
+	xs := make([]byte, len(want))
+	if m.Rank() == 1 {
+		copy(xs, want)
+	}
+	err := distributed.Broadcast(ctx, m, xs, 1)
+	return m.Rank() == 1 || bytes.Equal(xs, want), err
+})
+
+func TestTheRootExitsStraightAfterALargeBroadcast(t *testing.T) {
+	onEveryTransport(t, func(t *testing.T, transport spawn.Option) {
+		whole, _ := succeed(t, broadcastAndLeave, 4, none{}, transport)
+		assert.NotContains(t, whole, false)
+	})
+}
+
+func TestTheStartTimeoutListsTheMissing(t *testing.T) {
+	addr, err := tcptest.FreeAddr()
+	require.NoError(t, err)
+	started := []int{0, 1, 3, 4, 5, 7}
+	var ranks sync.WaitGroup
+	for _, rank := range started {
+		ranks.Go(func() {
+			timeout := time.Minute
+			if rank == 0 { // which hosts the meeting, and ends it for all
+				timeout = time.Second
+			}
+			_, err := distributed.Init(t.Context(), distributed.WithJob(rank, 8, addr, "secret"), distributed.WithStartTimeout(timeout))
+			assert.ErrorContains(t, err, "2, 6")
+		})
+	}
+	ranks.Wait()
+}
+
+func TestAnotherLauncherNeedsAPlaceToMeet(t *testing.T) {
+	t.Setenv("OMPI_COMM_WORLD_SIZE", "4")
+	t.Setenv("OMPI_COMM_WORLD_RANK", "1")
+	_, err := distributed.Init(t.Context())
+	require.ErrorContains(t, err, "mpirun started 4 ranks")
+	require.ErrorContains(t, err, "KOLO_RENDEZVOUS")
+}
+
+type lockedBuffer struct {
+	mu sync.Mutex
+	b  bytes.Buffer
+}
+
+func (l *lockedBuffer) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.b.Write(p)
+}
+
+func TestStraysOnARanksPortDisturbNothing(t *testing.T) {
+	var log lockedBuffer
+	models := world(t, 3, distributed.WithSharedMemory(false),
+		distributed.WithLogger(slog.New(slog.NewTextHandler(&log, nil))), distributed.WithLogLevel(slog.LevelInfo))
+	lines := regexp.MustCompile(`version=\S+ backend=tcp transport=sockets address=(\S+)`).FindAllStringSubmatch(log.b.String(), -1)
+	require.Len(t, lines, 3, "one line at start from each rank")
+
+	for _, line := range lines {
+		addr := line[1]
+		require.Contains(t, addr, "127.0.0.1:", "a local job listens on loopback")
+		for _, stray := range []string{"", "abc", "GET / HTTP/1.1\r\nHost: localhost\r\nUser-Agent: a browser of some kind\r\n\r\n"} {
+			conn, err := net.Dial("tcp", addr)
+			require.NoError(t, err)
+			defer conn.Close() //nolint:errcheck // the short ones stay open, and silent, during the calls below
+			_, err = io.WriteString(conn, stray)
+			require.NoError(t, err)
+		}
+		_, err := wire.Dial(t.Context(), "tcp", addr, "another job's secret")
+		require.ErrorIs(t, err, wire.ErrSecret)
+	}
+	require.NoError(t, together(models, func(m distributed.ComputationModel) error {
+		g, err := m.Split(t.Context(), 0) // which needs new connections
+		if err != nil {
+			return err
+		}
+		return sumOfRanks(t.Context(), g, make([]float32, 100_000))
+	}))
+}
+
+func TestWithoutTheCheckResultsAreTheSame(t *testing.T) {
+	require.NoError(t, together(world(t, 5, distributed.WithCheck(false)), func(m distributed.ComputationModel) error {
+		for _, n := range []int{0, 3, 20_000, 300_000} {
+			if err := sumOfRanks(t.Context(), m, make([]float32, n)); err != nil {
+				return err
+			}
+			got, err := distributed.BroadcastSlice(t.Context(), m, slices.Repeat([]int{m.Rank()}, n), 3)
+			if err != nil || !slices.Equal(got, slices.Repeat([]int{3}, n)) {
+				return fmt.Errorf("broadcast of %d: %w", n, err)
+			}
+		}
+		return m.Barrier(t.Context())
+	}))
+}

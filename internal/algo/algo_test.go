@@ -1,0 +1,224 @@
+package algo
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"math/bits"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+)
+
+var byteSum = driver.Reduction{Type: driver.Uint8, Op: driver.Sum, Scale: 1}
+
+// trial is a random layout and length.
+type trial struct {
+	*rand.Rand
+	net    *network
+	n      int
+	inputs [][]byte
+}
+
+func trials(t *testing.T, test func(tr trial) error) {
+	for seed := range uint64(60) {
+		source := rand.NewChaCha8([32]byte{byte(seed)})
+		tr := trial{Rand: rand.New(source)}
+		tr.n = 1 + tr.IntN(13)
+		hosts, nodes := make([]string, tr.n), 1+tr.IntN(5)
+		for r := range hosts {
+			hosts[r] = fmt.Sprint(tr.IntN(nodes))
+		}
+		length := tr.IntN([]int{4, 2000, 100_000, 400_000, 1_500_000}[seed%5])
+		for range hosts {
+			input := make([]byte, length)
+			_, _ = source.Read(input)
+			tr.inputs = append(tr.inputs, input)
+		}
+		tr.net = newNetwork(hosts, 0)
+		require.NoError(t, test(tr), "seed %d: %d bytes on hosts %v", seed, length, hosts)
+	}
+}
+
+func (tr trial) sum() []byte {
+	sum := make([]byte, len(tr.inputs[0]))
+	for _, input := range tr.inputs {
+		for i, x := range input {
+			sum[i] += x
+		}
+	}
+	return sum
+}
+
+// bounds cuts the length at random, with some parts empty.
+func (tr trial) bounds() []int {
+	bounds := []int{0, len(tr.inputs[0])}
+	for len(bounds) <= tr.n {
+		if tr.IntN(4) == 0 {
+			bounds = append(bounds, bounds[tr.IntN(len(bounds))])
+		} else {
+			bounds = append(bounds, tr.IntN(bounds[1]+1))
+		}
+	}
+	slices.Sort(bounds)
+	return bounds
+}
+
+func same(err error, got, want []byte) error {
+	if err == nil && !bytes.Equal(got, want) {
+		return errors.New("wrong result")
+	}
+	return err
+}
+
+func TestAllReduce(t *testing.T) {
+	trials(t, func(tr trial) error {
+		want, r := tr.sum(), byteSum
+		if tr.IntN(2) == 0 {
+			r.Scale = 0.5
+			for i := range want {
+				want[i] /= 2
+			}
+		}
+		return tr.net.run(func(g *Group) error {
+			return same(g.AllReduce(7, tr.inputs[g.rank], r), tr.inputs[g.rank], want)
+		})
+	})
+}
+
+func TestReduceScatter(t *testing.T) {
+	trials(t, func(tr trial) error {
+		want, bounds := tr.sum(), tr.bounds()
+		return tr.net.run(func(g *Group) error {
+			from, to, src := bounds[g.rank], bounds[g.rank+1], slices.Clone(tr.inputs[g.rank])
+			dst := make([]byte, to-from)
+			return same(same(g.ReduceScatter(dst, src, bounds, byteSum), dst, want[from:to]), src, tr.inputs[g.rank])
+		})
+	})
+}
+
+func TestAllGather(t *testing.T) {
+	trials(t, func(tr trial) error {
+		var want []byte
+		bounds := tr.bounds()
+		for r, input := range tr.inputs {
+			want = append(want, input[bounds[r]:bounds[r+1]]...)
+		}
+		return tr.net.run(func(g *Group) error { return same(g.AllGather(tr.inputs[g.rank], bounds), tr.inputs[g.rank], want) })
+	})
+}
+
+func TestBroadcast(t *testing.T) {
+	trials(t, func(tr trial) error {
+		root := tr.IntN(tr.n)
+		want := slices.Clone(tr.inputs[root])
+		return tr.net.run(func(g *Group) error {
+			return same(g.CheckedBroadcast(7, tr.inputs[g.rank], root), tr.inputs[g.rank], want)
+		})
+	})
+}
+
+func TestAllToAll(t *testing.T) {
+	trials(t, func(tr trial) error {
+		parts := make([][][]byte, tr.n)
+		for from, input := range tr.inputs {
+			bounds := tr.bounds()
+			for to := range tr.n {
+				parts[from] = append(parts[from], input[bounds[to]:bounds[to+1]])
+			}
+		}
+		return tr.net.run(func(g *Group) error {
+			var recv, want [][]byte
+			for _, sent := range parts {
+				recv, want = append(recv, make([]byte, len(sent[g.rank]))), append(want, sent[g.rank])
+			}
+			return same(g.AllToAll(recv, parts[g.rank]), slices.Concat(recv...), slices.Concat(want...))
+		})
+	})
+}
+
+func TestEveryRankLearnsOfAnyOddOne(t *testing.T) {
+	trials(t, func(tr trial) error {
+		odd, want := tr.IntN(tr.n), tr.sum()
+		return tr.net.run(func(g *Group) (err error) {
+			buf := slices.Clone(tr.inputs[g.rank])
+			if g.rank == odd {
+				err = g.CheckedBroadcast(8, buf[:len(buf)/50], odd)
+			} else {
+				err = g.AllReduce(7, buf, byteSum)
+			}
+			if tr.n > 1 && !errors.Is(err, driver.ErrDiffers) {
+				return fmt.Errorf("rank %d missed the difference: %w", g.rank, err)
+			}
+			if !bytes.Equal(buf, tr.inputs[g.rank]) {
+				return errors.New("the buffer was touched")
+			}
+			return same(g.AllReduce(7, buf, byteSum), buf, want)
+		})
+	})
+}
+
+func TestArenasGiveTheRingsBitsWithoutItsCopies(t *testing.T) {
+	const length = 400_004
+	for _, n := range []int{2, 3, 5} {
+		for _, scale := range []float64{1, 1.0 / 3} {
+			// reduce returns rank 0's result, and the most that a rank sent.
+			reduce := func(outside, noMap int) ([]byte, int) {
+				net := newNetwork(make([]string, n), length+1000)
+				net.noMap = noMap
+				results := make([][]byte, n)
+				require.NoError(t, net.run(func(g *Group) error {
+					buf := net.arenas[g.rank][100*g.rank:][:length]
+					if g.rank == outside {
+						buf = make([]byte, length)
+					}
+					source := rand.New(rand.NewPCG(1, uint64(g.rank)))
+					for i := 0; i < length; i += 4 {
+						binary.NativeEndian.PutUint32(buf[i:], math.Float32bits(float32(source.NormFloat64())))
+					}
+					results[g.rank] = buf
+					return g.AllReduce(7, buf, driver.Reduction{Type: driver.Float32, Op: driver.Sum, Scale: scale})
+				}))
+				require.Len(t, slices.CompactFunc(results, bytes.Equal), 1, "ranks got different bits")
+				return results[0], slices.MaxFunc(net.costs, func(a, b cost) int { return a.sent - b.sent }).sent
+			}
+			direct, sent := reduce(-1, -1)
+			assert.Less(t, sent, 1000)
+			for _, fallback := range [][2]int{{1, -1}, {-1, 1}} {
+				ring, sent := reduce(fallback[0], fallback[1])
+				assert.Greater(t, sent, length/2)
+				assert.True(t, bytes.Equal(direct, ring), "%d ranks, scale %v", n, scale)
+			}
+		}
+	}
+}
+
+func TestCosts(t *testing.T) {
+	for _, layout := range [][2]int{{2, 2}, {7, 7}, {16, 16}, {24, 4}, {33, 1}} {
+		n, perHost := layout[0], layout[1]
+		hosts := make([]string, n)
+		for r := range hosts {
+			hosts[r] = fmt.Sprint(r / perHost)
+		}
+		logN := bits.Len(uint(n))
+		for _, length := range []int{8, 2 << 20} {
+			net := newNetwork(hosts, 0)
+			require.NoError(t, net.run(func(g *Group) error { return g.AllReduce(7, make([]byte, length), byteSum) }))
+			for rank, c := range net.costs {
+				assert.LessOrEqual(t, c.links, logN+4, "links of rank %d in %v", rank, layout)
+				if length == 8 {
+					assert.LessOrEqual(t, c.rounds, logN+1, "rounds of rank %d in %v", rank, layout)
+				} else {
+					assert.Less(t, c.sent, 2*length+1000, "bytes of rank %d in %v", rank, layout)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,168 @@
+package algo
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kolo-go/kolo/groups"
+)
+
+// network is the least that a Link promises: Window messages, counting the one
+// being read. It counts what each rank does.
+type network struct {
+	mu     sync.Mutex
+	pipes  map[[2]int]*pipe
+	stuck  chan struct{}
+	ranks  []*Group
+	costs  []cost
+	arenas [][]byte
+	noMap  int // the rank that cannot map arenas, or -1
+}
+
+type cost struct {
+	sent, links int
+	rounds      int // the longest chain of messages that ends at this rank
+}
+
+type pipe struct {
+	messages chan message
+	room     chan struct{}
+}
+
+type message struct {
+	data   []byte
+	rounds int
+}
+
+var errStuck = errors.New("deadlock")
+
+// newNetwork gives each rank an arena of the given size, unless that is 0.
+func newNetwork(hosts []string, arena int) *network {
+	n := &network{pipes: map[[2]int]*pipe{}, stuck: make(chan struct{}), costs: make([]cost, len(hosts)), noMap: -1}
+	topology := groups.NewTopology(hosts)
+	for rank := range hosts {
+		cfg := Config{Rank: rank, Topology: topology, Connect: func(peer int) (Link, error) {
+			n.costs[rank].links++
+			return &testLink{net: n, cost: &n.costs[rank], out: n.pipe(rank, peer), in: n.pipe(peer, rank)}, nil
+		}}
+		if arena > 0 {
+			n.arenas, cfg.Memory = append(n.arenas, make([]byte, arena)), testMemory{n, rank}
+		}
+		n.ranks = append(n.ranks, New(cfg))
+	}
+	return n
+}
+
+func (n *network) pipe(from, to int) *pipe {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	key := [2]int{from, to}
+	if n.pipes[key] == nil {
+		n.pipes[key] = &pipe{make(chan message, Window), make(chan struct{}, Window)}
+	}
+	return n.pipes[key]
+}
+
+// run calls f on every rank, and checks that no message is left over.
+func (n *network) run(f func(g *Group) error) error {
+	defer time.AfterFunc(time.Minute, func() { close(n.stuck) }).Stop()
+	errs := make([]error, len(n.ranks))
+	var ranks sync.WaitGroup
+	for rank, g := range n.ranks {
+		ranks.Go(func() { errs[rank] = f(g) })
+	}
+	ranks.Wait()
+	for key, p := range n.pipes {
+		if len(p.room) > 0 {
+			errs = append(errs, fmt.Errorf("a message from %d to %d was not read", key[0], key[1]))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+type testLink struct {
+	net              *network
+	cost             *cost
+	out, in          *pipe
+	reserved, unread []byte
+}
+
+func (l *testLink) Reserve(n int) ([]byte, error) {
+	if n < 1 || n > MaxMessage {
+		return nil, fmt.Errorf("a message of %d bytes", n)
+	}
+	select {
+	case l.out.room <- struct{}{}:
+		l.reserved = make([]byte, n)
+		return l.reserved, nil
+	case <-l.net.stuck:
+		return nil, errStuck
+	}
+}
+
+func (l *testLink) Commit() error {
+	l.cost.sent += len(l.reserved)
+	l.out.messages <- message{l.reserved, l.cost.rounds + 1}
+	return nil
+}
+
+func (l *testLink) Send(head, body []byte) error {
+	buf, err := l.Reserve(len(head) + len(body))
+	if err != nil {
+		return err
+	}
+	copy(buf, slices.Concat(head, body))
+	return l.Commit()
+}
+
+func (l *testLink) Peek(n int) ([]byte, error) {
+	if len(l.unread) == 0 {
+		select {
+		case m := <-l.in.messages:
+			l.unread, l.cost.rounds = m.data, max(l.cost.rounds, m.rounds)
+		case <-l.net.stuck:
+			return nil, errStuck
+		}
+	}
+	if n < 1 || n > len(l.unread) {
+		return nil, fmt.Errorf("%d bytes of a message that has %d", n, len(l.unread))
+	}
+	return l.unread[:n], nil
+}
+
+func (l *testLink) Discard(n int) {
+	clear(l.unread[:n]) // to expose a use after this
+	if l.unread = l.unread[n:]; len(l.unread) == 0 {
+		<-l.in.room
+	}
+}
+
+func (l *testLink) Recv(buf []byte) error {
+	data, err := l.Peek(len(buf))
+	if err == nil {
+		l.Discard(copy(buf, data))
+	}
+	return err
+}
+
+type testMemory struct {
+	net  *network
+	rank int
+}
+
+func (m testMemory) Lend(buf []byte) (int, bool) {
+	arena := m.net.arenas[m.rank]
+	return cap(arena) - cap(buf), &arena[cap(arena)-1] == &buf[:cap(buf)][cap(buf)-1]
+}
+
+func (testMemory) Reclaim([]byte, bool) {}
+
+func (m testMemory) Map(rank, _ int) ([]byte, error) {
+	if m.rank == m.net.noMap {
+		return nil, nil
+	}
+	return m.net.arenas[rank], nil
+}
