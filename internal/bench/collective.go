@@ -1,0 +1,198 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+
+	"github.com/kolo-go/kolo/distributed"
+)
+
+type kind int
+
+const (
+	allReduce kind = iota
+	reduce
+	reduceScatter
+	allGather
+	broadcast
+	allToAll
+	barrier
+	sendRecv
+)
+
+type collective struct {
+	kind    kind
+	name    string
+	reduces bool
+	parted  bool // whether the vector has a part for each rank
+}
+
+var collectives = []collective{
+	{kind: allReduce, name: "allreduce", reduces: true},
+	{kind: reduce, name: "reduce", reduces: true},
+	{kind: reduceScatter, name: "reducescatter", reduces: true, parted: true},
+	{kind: allGather, name: "allgather", parted: true},
+	{kind: broadcast, name: "broadcast"},
+	{kind: allToAll, name: "alltoall", parted: true},
+	{kind: barrier, name: "barrier"},
+	{kind: sendRecv, name: "sendrecv"},
+}
+
+func (c collective) String() string { return c.name }
+
+// busFactor turns algorithm bandwidth into bus bandwidth, as in nccl-tests.
+func (c collective) busFactor(n int) float64 {
+	switch {
+	case c.kind == allReduce:
+		return 2 * float64(n-1) / float64(n)
+	case c.parted:
+		return float64(n-1) / float64(n)
+	}
+	return 1
+}
+
+// call holds the arguments of a collective.
+type call struct {
+	kind  kind
+	op    distributed.Op // 0 unless it reduces
+	root  int
+	count int // elements in the vector, or in one rank's part
+	alloc bool
+}
+
+// prepare makes this rank's workload for c.
+func (a arithmetic[T]) prepare(m distributed.ComputationModel, c call) (workload, error) {
+	rank, n := m.Rank(), m.WorldSize()
+	inputs := a.inputs(c.op, n)
+	inLen, outLen := c.lengths(n)
+	in, freeIn, err := allocate[T](m, inLen, c.alloc)
+	if err != nil {
+		return workload{}, err
+	}
+	out, freeOut, err := allocate[T](m, outLen, c.alloc)
+	if err != nil {
+		freeIn()
+		return workload{}, err
+	}
+
+	// The result is cut into parts of c.count, and want gives the pattern of one.
+	result, limit, slack := out, maxCalls, 0.0
+	var want func(part, calls int) pattern[T]
+	switch c.kind {
+	case allReduce, reduce:
+		history := a.history(c, inputs)
+		result, limit = in, len(history)
+		want = func(_, _ int) pattern[T] { return inputs[rank] }
+		if c.kind == allReduce || rank == c.root {
+			want = func(_, calls int) pattern[T] { return history[calls-1] }
+			slack = a.slack(c.op, n)
+		}
+	case reduceScatter:
+		share := a.reduce(c.op, inputs).from(rank * c.count)
+		want = func(_, _ int) pattern[T] { return share }
+	case allGather:
+		want = func(part, _ int) pattern[T] { return inputs[part] }
+	case broadcast:
+		want = func(_, _ int) pattern[T] { return inputs[c.root] }
+		if result = in; rank != c.root {
+			in = nil
+		}
+	case allToAll:
+		want = func(part, _ int) pattern[T] { return inputs[part].from(rank * c.count) }
+	case sendRecv:
+		want = func(_, _ int) pattern[T] { return inputs[(rank+n-1)%n] }
+	}
+
+	return workload{
+		call:    caller(m, c, in, result),
+		limit:   limit,
+		release: func() { freeIn(); freeOut() },
+		reset: func() {
+			if c.kind != allReduce && c.kind != reduce {
+				for p := 0; p*c.count < len(result); p++ {
+					a.unlike(want(p, 1)).fill(result[p*c.count:][:c.count])
+				}
+			}
+			inputs[rank].fill(in)
+		},
+		check: func(calls int) error {
+			tolerance := slack * float64(calls)
+			if c.kind == reduceScatter {
+				tolerance = a.slack(c.op, n) // its calls do not build on each other
+			}
+			for p := 0; p*c.count < len(result); p++ {
+				expected := want(p, calls)
+				if i := a.firstWrong(result[p*c.count:][:c.count], expected, tolerance); i >= 0 {
+					return fmt.Errorf("element %d is %v, not %v", p*c.count+i, result[p*c.count+i], expected[i%period])
+				}
+			}
+			return nil
+		},
+	}, nil
+}
+
+// lengths returns the number of elements in the input, and in the output if that is apart.
+func (c call) lengths(n int) (in, out int) {
+	switch c.kind {
+	case reduceScatter:
+		return n * c.count, c.count
+	case allGather:
+		return c.count, n * c.count
+	case allToAll:
+		return n * c.count, n * c.count
+	case sendRecv:
+		return c.count, c.count
+	}
+	return c.count, 0
+}
+
+// caller returns the function to time. Calls that work in place use only result.
+func caller[T distributed.Element](m distributed.ComputationModel, c call, in, result []T) func(context.Context) error {
+	switch c.kind {
+	case allReduce:
+		return func(ctx context.Context) error { return distributed.AllReduce(ctx, m, result, c.op) }
+	case reduce:
+		return func(ctx context.Context) error { return distributed.Reduce(ctx, m, result, c.op, c.root) }
+	case reduceScatter:
+		return func(ctx context.Context) error { return distributed.ReduceScatterInto(ctx, m, result, in, c.op) }
+	case allGather:
+		return func(ctx context.Context) error { return distributed.AllGatherInto(ctx, m, result, in) }
+	case broadcast:
+		return func(ctx context.Context) error { return distributed.Broadcast(ctx, m, result, c.root) }
+	case allToAll:
+		return func(ctx context.Context) error { return distributed.AllToAllInto(ctx, m, result, in) }
+	case sendRecv:
+		rank, n := m.Rank(), m.WorldSize()
+		first := func(ctx context.Context) error { return distributed.Send(ctx, m, in, (rank+1)%n) }
+		second := func(ctx context.Context) error { return distributed.RecvInto(ctx, m, result, (rank+n-1)%n) }
+		if rank%2 == 1 { // a ring in which all send first would wait for ever
+			first, second = second, first
+		}
+		return func(ctx context.Context) error {
+			if err := first(ctx); err != nil {
+				return err
+			}
+			return second(ctx)
+		}
+	}
+	return m.Barrier
+}
+
+func allocate[T distributed.Element](m distributed.ComputationModel, n int, alloc bool) (xs []T, free func(), err error) {
+	// The runtime dies when the system refuses it memory, so ask the system first.
+	if size := n * distributed.TypeOf[T]().Size(); size > 0 {
+		probe, err := syscall.Mmap(-1, 0, size, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+		if err == nil {
+			err = syscall.Munmap(probe)
+		}
+		if err != nil {
+			return nil, nil, fmt.Errorf("a buffer of %d bytes: %w", size, err)
+		}
+	}
+	if alloc {
+		xs, free = distributed.Alloc[T](m, n)
+		return xs, free, nil
+	}
+	return make([]T, n), func() {}, nil
+}
