@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// debianMPIs are installed side by side, as mpicc.NAME and mpirun.NAME.
+var debianMPIs = []string{"openmpi", "mpich"}
+
+func installedMPIs() (names []string) {
+	for _, name := range debianMPIs {
+		_, errCompiler := exec.LookPath("mpicc." + name)
+		_, errLauncher := exec.LookPath("mpirun." + name)
+		if errCompiler == nil && errLauncher == nil {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// buildMPI compiles source into program with the MPI that spec names.
+func buildMPI(ctx context.Context, spec, source, program string) (contender, error) {
+	name, dir, custom := strings.Cut(spec, "=")
+	mpicc, mpirun := "mpicc."+name, "mpirun."+name
+	if custom {
+		dir, err := filepath.Abs(dir)
+		if err != nil {
+			return contender{}, err
+		}
+		mpicc, mpirun = filepath.Join(dir, "mpicc"), filepath.Join(dir, "mpirun")
+	} else if !slices.Contains(debianMPIs, name) {
+		return contender{}, fmt.Errorf("choose from %s, or give NAME=DIR", strings.Join(debianMPIs, ", "))
+	}
+
+	about, err := output(ctx, nil, mpirun, "--version")
+	if err != nil {
+		return contender{}, err
+	}
+	settings := openMPI
+	if strings.Contains(about, "HYDRA") {
+		settings = mpich
+	} else if !strings.Contains(about, "Open MPI") && !strings.Contains(about, "OpenRTE") {
+		return contender{}, errors.New(mpirun + " is neither Open MPI's nor MPICH's")
+	}
+	if _, err := output(ctx, nil, mpicc, "-O2", "-o", program, source, "-lm"); err != nil {
+		return contender{}, err
+	}
+	name += " " + regexp.MustCompile(`\d+(\.\d+)+`).FindString(about)
+	return contender{name: name, peer: true, command: func(j job) (env, argv []string) {
+		env, flags := settings(j.transport, j.ranks > runtime.NumCPU())
+		return env, slices.Concat([]string{mpirun, "-np", strconv.Itoa(j.ranks)}, flags,
+			[]string{program, j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs())
+	}}, nil
+}
+
+// openMPI returns the settings of Open MPI 4 and 5. All traffic stays on loopback.
+func openMPI(transport string, oversubscribed bool) (env, flags []string) {
+	btl := "vader"
+	if transport == sockets {
+		btl = "tcp"
+	}
+	env = []string{
+		"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self," + btl,
+		"OMPI_MCA_btl_tcp_if_include=127.0.0.0/8", "OMPI_MCA_btl_tcp_disable_family=6",
+		"OMPI_MCA_oob_tcp_if_include=127.0.0.0/8", "PRTE_MCA_oob_tcp_if_include=127.0.0.0/8",
+	}
+	// Open MPI counts cores, not hardware threads, so it may see too few either way.
+	flags = []string{"--allow-run-as-root", "--oversubscribe", "--bind-to"}
+	if oversubscribed {
+		return append(env, "OMPI_MCA_mpi_yield_when_idle=1"), append(flags, "none")
+	}
+	return env, append(flags, "core:overload-allowed")
+}
+
+// mpich returns the settings of MPICH over UCX or libfabric. All traffic stays on loopback.
+func mpich(transport string, oversubscribed bool) (env, flags []string) {
+	env = []string{"UCX_NET_DEVICES=lo", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo"}
+	if transport == sockets {
+		env = append(env, "MPIR_CVAR_NOLOCAL=1", "UCX_TLS=self,tcp")
+	} else {
+		env = append(env, "UCX_TLS=self,sm")
+	}
+	flags = []string{"-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1"}
+	if !oversubscribed {
+		flags = append(flags, "-bind-to", "core")
+	}
+	return env, flags
+}
