@@ -57,8 +57,9 @@ func TestRefusesRunsThatDidOtherWork(t *testing.T) {
 		`echo $((6*7)) >&2; exit 3`:   "exit status 3\n42",
 	} {
 		bad := contender{name: "bad", command: func(job) (env, argv []string) { return nil, []string{"sh", "-c", shell} }}
-		_, err := race(t.Context(), testJob(t, "-rounds 1"), []contender{script("k", false, new([]string), [2]float64{1, 1}), bad}, io.Discard)
+		got, err := race(t.Context(), testJob(t, "-rounds 1"), []contender{script("k", false, new([]string), [2]float64{1, 1}), bad}, io.Discard)
 		assert.ErrorContains(t, err, want)
+		assert.Contains(t, got.markdown(), "| k | 1.00 | 1.00 |\n| bad | failed | failed |\n")
 	}
 }
 

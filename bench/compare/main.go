@@ -57,7 +57,7 @@ func parse(args []string) (o options, err error) {
 	flags.IntVar(&o.ranks, "ranks", 2, "the number of ranks")
 	flags.IntVar(&o.rounds, "rounds", 5, "how often each program runs")
 	flags.DurationVar(&o.budget, "time", 200*time.Millisecond, "how long a run measures each size")
-	flags.DurationVar(&o.timeout, "timeout", 5*time.Minute, "how long one run may take")
+	flags.DurationVar(&o.timeout, "timeout", time.Minute, "how long one run may take")
 	_ = flags.Parse(args) // it exits on an error
 
 	switch {
@@ -98,38 +98,45 @@ func run(ctx context.Context, o options, stdout, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
+	var failures error
 	for _, collective := range o.collectives {
 		for _, transport := range o.transports {
 			j := job{options: o, collective: collective, transport: transport}
 			// Without shared memory Alloc gives ordinary slices.
 			field := slices.DeleteFunc(slices.Clone(all), func(c contender) bool { return c.alloc && transport == sockets })
 			t, err := race(ctx, j, field, progress)
-			if err != nil {
-				return err
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
 			}
+			failures = errors.Join(failures, err)
 			if _, err := fmt.Fprintln(stdout, t.markdown()); err != nil {
 				return err
 			}
 		}
 	}
-	return nil
+	return failures
 }
 
 // race runs every contender once a round. Each round starts with the next one.
-func race(ctx context.Context, j job, field []contender, progress io.Writer) (table, error) {
-	t := table{job: j, rows: make([]row, len(field))}
+// One that fails drops out, and the table holds the rest beside the error.
+func race(ctx context.Context, j job, field []contender, progress io.Writer) (t table, failures error) {
+	t = table{job: j, rows: make([]row, len(field))}
 	for round := range j.rounds {
 		fmt.Fprintf(progress, "%s, %s: round %d of %d\n", j.collective, j.transport, round+1, j.rounds)
 		for turn := range field {
 			i := (round + turn) % len(field)
+			if t.rows[i].failed {
+				continue
+			}
 			results, err := field[i].run(ctx, j)
 			if err == nil {
 				err = t.add(i, field[i], results)
 			}
 			if err != nil {
-				return t, fmt.Errorf("%s: %w", field[i].name, err)
+				t.rows[i] = row{name: field[i].name, failed: true}
+				failures = errors.Join(failures, fmt.Errorf("%s: %w", field[i].name, err))
 			}
 		}
 	}
-	return t, nil
+	return t, failures
 }

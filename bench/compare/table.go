@@ -20,6 +20,7 @@ type table struct {
 type row struct {
 	name   string
 	peer   bool
+	failed bool
 	micros [][]float64 // by column, then round
 }
 
@@ -41,7 +42,7 @@ func (t *table) add(i int, c contender, results []bench.Result) error {
 		return fmt.Errorf("it measured the sizes %v, not %v", sizes, t.columns)
 	}
 	if t.rows[i].micros == nil {
-		t.rows[i] = row{c.name, c.peer, make([][]float64, len(sizes))}
+		t.rows[i] = row{name: c.name, peer: c.peer, micros: make([][]float64, len(sizes))}
 	}
 	for column, r := range results {
 		t.rows[i].micros[column] = append(t.rows[i].micros[column], r.Micros)
@@ -66,6 +67,10 @@ func (t table) markdown() string {
 
 	var ours, peers []row
 	for _, r := range t.rows {
+		if r.failed {
+			line(r.name, func(int) string { return "failed" })
+			continue
+		}
 		line(r.name, func(c int) string { return figure(r.median(c)) })
 		if r.peer {
 			peers = append(peers, r)
@@ -83,7 +88,7 @@ func (t table) markdown() string {
 	}
 	for _, r := range ours {
 		for _, p := range peers {
-			line(r.name+" / "+p.name, func(c int) string { return fmt.Sprintf("%.2f", r.median(c)/p.median(c)) })
+			line(r.name+" / "+p.name, func(c int) string { return figure(r.median(c) / p.median(c)) })
 		}
 	}
 	return b.String()
@@ -92,6 +97,8 @@ func (t table) markdown() string {
 // figure gives about three digits.
 func figure(x float64) string {
 	switch {
+	case x < 0.1:
+		return fmt.Sprintf("%.3f", x)
 	case x < 10:
 		return fmt.Sprintf("%.2f", x)
 	case x < 100:
