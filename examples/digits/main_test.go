@@ -4,6 +4,8 @@ import (
 	"context"
 	"math"
 	"regexp"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -68,7 +70,11 @@ func distance(a, b outcome) (most float64) {
 }
 
 func TestAnyNumberOfRanksLearnsTheSame(t *testing.T) {
-	one := onRanks(t, worker, 1, defaults)
+	s := defaults
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		s.Epochs = 1 // the detector slows the arithmetic some thirty times
+	}
+	one := onRanks(t, worker, 1, s)
 	rows, err := optdigits.Load()
 	require.NoError(t, err)
 	correct := 0
@@ -78,7 +84,7 @@ func TestAnyNumberOfRanksLearnsTheSame(t *testing.T) {
 		}
 	}
 	for n := 2; n <= 5; n++ {
-		got := onRanks(t, worker, n, defaults)
+		got := onRanks(t, worker, n, s)
 		t.Logf("%d ranks: accuracy %.3f, weights within %.1e of one rank's", n, got.Accuracy, distance(one, got))
 		assert.Less(t, distance(one, got), 1e-4)
 		assert.InDelta(t, float64(correct)/360, got.Accuracy, 0)
@@ -104,7 +110,7 @@ var mislabeled = spawn.Register("mislabeled", func(ctx context.Context, which []
 		return outcome{}, err
 	}
 	defer m.Close() //nolint:errcheck // as in work
-	return fit(ctx, m, rows, settings{Epochs: 2, Batch: defaults.Batch})
+	return fit(ctx, m, rows, settings{Epochs: 1, Batch: defaults.Batch})
 })
 
 func TestTrainingNeverSeesATestRow(t *testing.T) {

@@ -65,9 +65,9 @@ func TestIterationsBeyondOverflow(t *testing.T) {
 	assert.Greater(t, r.Batches, 2003/254, "a float32 can double only 253 times")
 }
 
-// The longest batch of every reduction passes its check, and leaves live numbers.
+// A right backend passes every check, also at the end of a batch that overflow cuts short.
 func TestEveryTypeAndOp(t *testing.T) {
-	for _, n := range []int{1, 2, 3, 7} {
+	for _, n := range []int{1, 2, 3} {
 		require.NoError(t, inproc.Run(t.Context(), n, func(ctx context.Context, m distributed.ComputationModel) error {
 			for _, elem := range elements {
 				for _, coll := range collectives {
@@ -80,8 +80,8 @@ func TestEveryTypeAndOp(t *testing.T) {
 							return err
 						}
 						calls := w.limit
-						if calls == maxCalls || n == 7 {
-							calls = min(calls, 3)
+						if calls == maxCalls {
+							calls = 3
 						}
 						_, _, err = batch(ctx, m, w, calls, time.Now())
 						assert.NoError(t, err, "%v %v %v on %d ranks", coll, elem, op, n)

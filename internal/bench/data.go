@@ -107,6 +107,10 @@ func (a arithmetic[T]) history(c call, inputs []pattern[T]) []pattern[T] {
 	vectors := slices.Clone(inputs)
 	results := []pattern[T]{a.reduce(c.op, vectors)}
 	for len(results) < maxCalls && float64(len(results)+1)*a.slack(c.op, n) < 0.25/float64(n) {
+		if k := len(results); k > 1 && results[k-1] == results[k-2] {
+			results = append(results, results[k-1]) // a fixed point
+			continue
+		}
 		for rank := range vectors {
 			if c.kind == allReduce || rank == c.root {
 				vectors[rank] = results[len(results)-1]
