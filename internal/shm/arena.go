@@ -10,8 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
 // maxBlocks keeps an Arena well within the kernel's limit on a process's mappings.
@@ -50,12 +48,6 @@ func pagesIn(p *byte, size int) []byte {
 	return unsafe.Slice(p, int(skip)+size)[skip:]
 }
 
-func mapOver(pages []byte, fd, offset, flags int) error {
-	_, err := unix.MmapPtr(fd, int64(offset), unsafe.Pointer(&pages[0]), uintptr(len(pages)),
-		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_FIXED|flags)
-	return os.NewSyscallError("mmap", err)
-}
-
 // Alloc returns n zeroed bytes, and a function that frees them. Bytes that are
 // never freed go when they are unreachable. They outlive Close.
 func (a *Arena) Alloc(n int) ([]byte, func(), error) {
@@ -82,7 +74,7 @@ func (a *Arena) Alloc(n int) ([]byte, func(), error) {
 	}
 	err := reserve(a.file, b.offset, size)
 	if err == nil {
-		err = mapOver(pages, int(a.file.Fd()), b.offset, unix.MAP_SHARED)
+		err = mapOver(pages, a.file, b.offset, true)
 	}
 	if err != nil {
 		discard(a.file, b.offset, size)
@@ -112,7 +104,7 @@ func (a *Arena) free(object *byte, b *block) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.blocks = slices.DeleteFunc(a.blocks, func(other *block) bool { return other == b })
-	if mapOver(pagesIn(object, b.size), -1, 0, unix.MAP_PRIVATE|unix.MAP_ANON) != nil {
+	if mapOver(pagesIn(object, b.size), nil, 0, false) != nil {
 		stuck.Store(object, nil)
 	} else if discard(a.file, b.offset, b.size) && !b.lent && !b.private {
 		a.spans = slices.DeleteFunc(a.spans, func(other span) bool { return other == b.span })
@@ -158,7 +150,7 @@ func (a *Arena) Reclaim(buf []byte, failed bool) {
 	}
 	// Copying by page faults loses no write that this process makes meanwhile.
 	pages := unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(&buf[0]), -int(addressOf(buf)-b.start))), b.size)
-	if mapOver(pages, int(a.file.Fd()), b.offset, unix.MAP_PRIVATE) == nil && !copyOnWrite(pages) {
+	if mapOver(pages, a.file, b.offset, false) == nil && !copyOnWrite(pages) {
 		for i := 0; i < len(pages); i += os.Getpagesize() {
 			atomic.AddUint32((*uint32)(unsafe.Pointer(&pages[i])), 0)
 		}

@@ -3,6 +3,7 @@ package shm
 import (
 	"errors"
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -41,3 +42,21 @@ func discard(f *os.File, offset, size int) bool {
 
 // copyOnWrite makes every page of a private mapping a copy of its own, where the kernel can.
 func copyOnWrite(memory []byte) bool { return unix.Madvise(memory, unix.MADV_POPULATE_WRITE) == nil }
+
+// mapOver replaces pages by a range of a file, shared or copied on write, or by zeros if there is no file.
+func mapOver(pages []byte, f *os.File, offset int, shared bool) error {
+	fd, flags := ^uintptr(0), unix.MAP_PRIVATE|unix.MAP_ANON
+	if f != nil {
+		fd, flags = f.Fd(), unix.MAP_PRIVATE
+	}
+	if shared {
+		flags = unix.MAP_SHARED
+	}
+	// unix.MmapPtr would turn the result into a pointer, which the race detector refuses within the heap.
+	_, _, errno := unix.Syscall6(unix.SYS_MMAP, uintptr(unsafe.Pointer(&pages[0])), uintptr(len(pages)),
+		unix.PROT_READ|unix.PROT_WRITE, uintptr(flags|unix.MAP_FIXED), fd, uintptr(offset))
+	if errno != 0 {
+		return os.NewSyscallError("mmap", errno)
+	}
+	return nil
+}
