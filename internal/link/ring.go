@@ -8,24 +8,25 @@ import (
 )
 
 const (
-	line     = 128 // two cache lines, as they are prefetched in pairs
-	cells    = 64
-	inline   = line - 8
-	bulkSize = (Window + 1) * (MaxMessage + line) &^ (line - 1) // one more, as a message never wraps
+	line   = 128 // two cache lines, as they are prefetched in pairs
+	cells  = 64
+	inline = line - 8
 )
 
 // lane is one direction of a Ring. Each message takes a cell. A short one lies
-// in the cell, so that it arrives with its flag, and a long one in bulk, at a
-// place that both ends work out. Words that different ranks write are a line apart.
+// in the cell, so that it arrives with its flag, and a long one in a buffer.
+// Words that different ranks write are a line apart.
 type lane struct {
-	taken        word // messages that the reader has finished with
+	taken     atomic.Uint64 // messages that the reader has finished with
+	exchanged [cells]buffer // for each of them, what the reader gave for its buffer
+	_         [line - 8 - cells]byte
+
 	readerAsleep word
 	writerAsleep word
 	cells        [cells]struct {
-		header atomic.Uint64 // the message's number from 1, in the upper half, and its length
+		header atomic.Uint64 // the message's number from 1 (32 bits), its buffer (8) and its length (24)
 		data   [inline]byte
 	}
-	bulk [bulkSize]byte
 }
 
 type word struct {
@@ -33,22 +34,24 @@ type word struct {
 	_ [line - 8]byte
 }
 
+const lanesSize = 2 * int(unsafe.Sizeof(lane{}))
+
 // RingSize is the memory that the two ends of a Ring share.
-const RingSize = 2 * int(unsafe.Sizeof(lane{}))
+const RingSize = lanesSize + buffersSize
 
 // Ring is a link through shared memory. A socket between the ends carries no
 // data: a byte on it wakes a sleeping end, and its closing tells of a lost one.
 type Ring struct {
 	out, in *lane
+	pool    pool
 
-	sent     uint64        // messages
-	taken    uint64        // out.taken, as last read
-	outEnd   uint64        // bytes of bulk ever used
-	outEnds  [cells]uint64 // outEnd before the message in each cell
-	reserved int           // length of the message being written, or awaited
+	sent     uint64 // messages
+	taken    uint64 // out.taken, as last read
+	reserved int    // the length of the message being written, or awaited
+	writing  buffer
 
 	received uint64
-	inEnd    uint64
+	reading  buffer
 	unread   []byte // the rest of the current message
 
 	w    *Waiter
@@ -60,32 +63,24 @@ type Ring struct {
 // NewRing returns one end of a Ring over RingSize zeroed bytes. Exactly one of
 // the ends is first. The bell is a non-blocking socket, which the caller closes.
 func NewRing(w *Waiter, peer int, memory []byte, first bool, bell int) *Ring {
-	lanes := (*[2]lane)(unsafe.Pointer(unsafe.SliceData(memory[:RingSize])))
-	r := &Ring{out: &lanes[0], in: &lanes[1], w: w, peer: peer, bell: bell}
+	lanes := (*[2]lane)(unsafe.Pointer(unsafe.SliceData(memory)))
+	r := &Ring{out: &lanes[0], in: &lanes[1], pool: newPool(memory[lanesSize:RingSize], first), w: w, peer: peer, bell: bell}
 	if !first {
 		r.out, r.in = r.in, r.out
 	}
 	return r
 }
 
-// place returns where in the stream of bulk bytes a message of length n starts and ends.
-func place(end uint64, n int) (from, to uint64) {
-	if at := end % bulkSize; at+uint64(n) > bulkSize {
-		end += bulkSize - at
-	}
-	return end, end + uint64(n+line-1)&^(line-1)
-}
-
 // fits reports whether the reserved message has room, by what is known to be taken.
 func (r *Ring) fits() bool {
-	if r.sent-r.taken >= cells {
-		return false
+	return r.sent-r.taken < cells && (r.reserved <= inline || r.pool.has(r.reserved))
+}
+
+// collect catches up with the peer's reading, and takes the buffers that it gave.
+func (r *Ring) collect() {
+	for taken := min(r.out.taken.Load(), r.sent); r.taken < taken; r.taken++ {
+		r.pool.accept(r.out.exchanged[r.taken%cells])
 	}
-	if r.reserved <= inline || r.sent == r.taken {
-		return true
-	}
-	_, end := place(r.outEnd, r.reserved)
-	return end-r.outEnds[r.taken%cells] <= bulkSize
 }
 
 // Reserve returns the memory of the next message, for the caller to fill and Commit.
@@ -100,21 +95,18 @@ func (r *Ring) Reserve(n int) ([]byte, error) {
 		return nil, r.gone
 	}
 	if n <= inline {
+		r.writing = noBuffer
 		return r.out.cells[r.sent%cells].data[:n], nil
 	}
-	from, _ := place(r.outEnd, n)
-	return r.out.bulk[from%bulkSize:][:n], nil
+	r.writing = r.pool.take(n)
+	return r.pool.memoryOf(r.writing)[:n], nil
 }
 
 // Commit sends the reserved message.
 func (r *Ring) Commit() error {
-	cell := r.sent % cells
-	r.outEnds[cell] = r.outEnd
-	if r.reserved > inline {
-		_, r.outEnd = place(r.outEnd, r.reserved)
-	}
+	cell := &r.out.cells[r.sent%cells]
 	r.sent++
-	r.out.cells[cell].header.Store(r.sent<<32 | uint64(r.reserved))
+	cell.header.Store(r.sent<<32 | uint64(r.writing)<<24 | uint64(r.reserved))
 	r.rouse(&r.out.readerAsleep)
 	return nil
 }
@@ -142,13 +134,13 @@ func (r *Ring) rouse(asleep *word) {
 
 var ding [1]byte
 
-// arrived returns the length of the next message, or 0 if it is not there yet.
-func (r *Ring) arrived() int {
+// arrived returns the buffer and length of the next message, or 0 if it is not there yet.
+func (r *Ring) arrived() uint32 {
 	header := r.in.cells[r.received%cells].header.Load()
 	if uint32(header>>32) != uint32(r.received+1) {
 		return 0
 	}
-	return int(uint32(header))
+	return uint32(header)
 }
 
 var errLength = errors.New("a message has an unexpected length")
@@ -167,41 +159,48 @@ func (r *Ring) Peek(n int) ([]byte, error) {
 }
 
 func (r *Ring) next() error {
-	length := r.arrived()
+	header := r.arrived()
 	if r.w.patience.Spin > 0 {
 		// Most waits end within this loop, which reads no clock.
-		for i := 0; length == 0 && i < 1000; i++ {
-			length = r.arrived()
+		for i := 0; header == 0 && i < 1000; i++ {
+			header = r.arrived()
 		}
 	}
-	if length == 0 {
+	if header == 0 {
 		if err := r.w.wait((*ringData)(r)); err != nil {
 			return err
 		}
-		length = r.arrived()
+		if header = r.arrived(); header == 0 {
+			return r.gone
+		}
 	}
-	switch {
-	case length == 0:
-		return r.gone
-	case length <= inline:
-		r.unread = r.in.cells[r.received%cells].data[:length]
-	case length <= MaxMessage:
-		var from uint64
-		from, r.inEnd = place(r.inEnd, length)
-		r.unread = r.in.bulk[from%bulkSize:][:length]
-	default:
+	memory, length := r.in.cells[r.received%cells].data[:], int(header&(1<<24-1))
+	if r.reading = buffer(header >> 24); r.reading != noBuffer {
+		memory = r.pool.memoryOf(r.reading)
+	}
+	if length > len(memory) {
 		return &BrokenError{r.peer, errLength}
 	}
+	r.unread = memory[:length]
 	return nil
 }
 
 // Discard drops the n bytes that Peek returned.
 func (r *Ring) Discard(n int) {
-	if r.unread = r.unread[n:]; len(r.unread) == 0 {
-		r.received++
-		r.in.taken.Store(r.received)
-		r.rouse(&r.in.writerAsleep)
+	if r.unread = r.unread[n:]; len(r.unread) > 0 {
+		return
 	}
+	given := r.reading
+	if given != noBuffer {
+		if !r.pool.hasLike(given) {
+			r.collect()
+		}
+		given = r.pool.exchange(given)
+	}
+	r.in.exchanged[r.received%cells] = given
+	r.received++
+	r.in.taken.Store(r.received)
+	r.rouse(&r.in.writerAsleep)
 }
 
 // Recv fills buf, which must not be empty, with the next bytes.
@@ -235,7 +234,7 @@ func (r *ringData) disarm()    { r.in.readerAsleep.Store(0) }
 type ringRoom Ring
 
 func (r *ringRoom) met() bool {
-	r.taken = r.out.taken.Load()
+	(*Ring)(r).collect()
 	return (*Ring)(r).fits() || r.gone != nil
 }
 func (r *ringRoom) arm() error { return (*Ring)(r).listen(&r.out.writerAsleep) }
