@@ -1,0 +1,190 @@
+package async
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/tensor"
+	"github.com/kolo-go/kolo/internal/negotiate"
+)
+
+// Parts is a tensor made of a block of rows from each rank, in rank order.
+type Parts struct {
+	Tensor tensor.Tensor
+	Rows   []int // by rank
+}
+
+// AllReduce reduces t in place, and gives t.
+func (e *Engine) AllReduce(name string, t tensor.Tensor, op distributed.Op, opts ...distributed.CallOption) *Handle[tensor.Tensor] {
+	return submit(e, reduction(negotiate.AllReduce, name, []tensor.Tensor{t}, op, opts), oneTensor)
+}
+
+// GroupedAllReduce is [Engine.AllReduce] on tensors that become ready together. Their types may differ.
+func (e *Engine) GroupedAllReduce(name string, ts []tensor.Tensor, op distributed.Op, opts ...distributed.CallOption) *Handle[[]tensor.Tensor] {
+	return submit(e, reduction(negotiate.AllReduce, name, slices.Clone(ts), op, opts), allTensors)
+}
+
+// ReduceScatter reduces t, which it leaves alone, and gives this rank's
+// [distributed.Share] of the rows in a new tensor.
+func (e *Engine) ReduceScatter(name string, t tensor.Tensor, op distributed.Op, opts ...distributed.CallOption) *Handle[tensor.Tensor] {
+	return submit(e, reduction(negotiate.ReduceScatter, name, []tensor.Tensor{t}, op, opts), oneTensor)
+}
+
+// GroupedReduceScatter is [Engine.ReduceScatter] on tensors that become ready together.
+func (e *Engine) GroupedReduceScatter(name string, ts []tensor.Tensor, op distributed.Op, opts ...distributed.CallOption) *Handle[[]tensor.Tensor] {
+	return submit(e, reduction(negotiate.ReduceScatter, name, slices.Clone(ts), op, opts), allTensors)
+}
+
+// AllGather gives every rank's t, joined along the first dimension, which alone may differ.
+func (e *Engine) AllGather(name string, t tensor.Tensor) *Handle[Parts] {
+	return submit(e, describe(negotiate.AllGather, name, []tensor.Tensor{t}), oneParts)
+}
+
+// GroupedAllGather is [Engine.AllGather] on tensors that become ready together.
+func (e *Engine) GroupedAllGather(name string, ts []tensor.Tensor) *Handle[[]Parts] {
+	return submit(e, describe(negotiate.AllGather, name, slices.Clone(ts)), allParts)
+}
+
+// Broadcast copies root's t over the other ranks', and gives t.
+func (e *Engine) Broadcast(name string, t tensor.Tensor, root int) *Handle[tensor.Tensor] {
+	return submit(e, e.broadcast(name, []tensor.Tensor{t}, root), oneTensor)
+}
+
+// GroupedBroadcast is [Engine.Broadcast] on tensors that become ready together.
+func (e *Engine) GroupedBroadcast(name string, ts []tensor.Tensor, root int) *Handle[[]tensor.Tensor] {
+	return submit(e, e.broadcast(name, slices.Clone(ts), root), allTensors)
+}
+
+// AllToAll sends consecutive blocks of t's rows to the ranks, rows[r] of them to
+// rank r, and gives the blocks that came. With nil rows the blocks are equal.
+func (e *Engine) AllToAll(name string, t tensor.Tensor, rows []int) *Handle[Parts] {
+	op := describe(negotiate.AllToAll, name, []tensor.Tensor{t})
+	if op.invalid == nil {
+		n, have := e.group.WorldSize(), t.Shape()[0]
+		if op.rows[0] = slices.Clone(rows); rows == nil {
+			op.rows[0] = slices.Repeat([]int{have / n}, n)
+		}
+		left := have
+		for _, k := range op.rows[0] {
+			if left -= k; k < 0 || k > have {
+				left = -1
+				break
+			}
+		}
+		if rows == nil && left != 0 {
+			op.reject("%d rows do not split evenly among %d ranks", have, n)
+		} else if left != 0 || len(op.rows[0]) != n {
+			op.reject("the splits %v do not divide %d rows among %d ranks", rows, have, n)
+		}
+	}
+	return submit(e, op, oneParts)
+}
+
+// Barrier is done when all ranks have submitted it, or joined.
+func (e *Engine) Barrier(name string) *Handle[struct{}] {
+	return submit(e, describe(negotiate.Barrier, name, nil), nothing[struct{}])
+}
+
+// Refuse stands in for a call whose arguments the caller itself found bad, so
+// that the other ranks get an error for that name rather than wait. The handle's
+// error wraps the cause.
+func Refuse[T any](e *Engine, name string, cause error) *Handle[T] {
+	op := describe(negotiate.Refused, name, nil)
+	op.invalid = cmp.Or(cause, distributed.ErrInvalid)
+	return submit(e, op, nothing[T])
+}
+
+// Join is for a rank that has run out of data. It returns once all ranks have
+// called it, and gives the last that did. Meanwhile this rank submits nothing,
+// and stands by for the others' calls: it is neutral in an allreduce (an Average
+// still divides by all ranks), has no rows in an allgather, and drops a broadcast.
+// A reducescatter, an alltoall and a broadcast from it get
+// [distributed.ErrUnsupported], as they would lose data.
+func (e *Engine) Join(ctx context.Context) (last int, err error) {
+	op := describe(negotiate.Refused, "Join", nil)
+	e.enqueue(op, true)
+	h := Handle[int]{op: op, result: func(op *operation) (int, error) { return op.last, nil }}
+	return h.Wait(ctx)
+}
+
+// ErrDuplicateName reports a name that this rank has submitted already, and that is not done.
+var ErrDuplicateName = errors.New("a call of that name is still pending")
+
+func oneTensor(op *operation) (tensor.Tensor, error)    { return op.tensors[0], nil }
+func allTensors(op *operation) ([]tensor.Tensor, error) { return op.tensors, nil }
+func oneParts(op *operation) (Parts, error)             { return Parts{op.tensors[0], op.rows[0]}, nil }
+
+func allParts(op *operation) ([]Parts, error) {
+	parts := make([]Parts, len(op.tensors))
+	for i := range parts {
+		parts[i] = Parts{op.tensors[i], op.rows[i]}
+	}
+	return parts, nil
+}
+
+func submit[T any](e *Engine, op *operation, result func(*operation) (T, error)) *Handle[T] {
+	if op.invalid != nil {
+		op.request.Invalid = op.invalid.Error()
+	}
+	e.enqueue(op, false)
+	return &Handle[T]{op: op, result: result}
+}
+
+var noOptions = distributed.ReadCallOptions()
+
+// reject notes the first bad argument. The call is still submitted, so that no rank waits for it.
+func (op *operation) reject(format string, args ...any) {
+	if op.invalid == nil {
+		op.invalid = fmt.Errorf("%w: %s", distributed.ErrInvalid, fmt.Sprintf(format, args...))
+	}
+}
+
+func describe(kind negotiate.Kind, name string, ts []tensor.Tensor) *operation {
+	op := &operation{
+		request: negotiate.Request{Name: name, Kind: kind, Options: noOptions, Tensors: make([]negotiate.Spec, len(ts))},
+		tensors: ts, done: make(chan struct{}),
+	}
+	ragged := kind == negotiate.AllGather || kind == negotiate.AllToAll
+	if ragged {
+		op.rows = make([][]int, len(ts))
+	}
+	for i, t := range ts {
+		spec := negotiate.Spec{Type: t.Type(), Shape: t.Shape()}
+		switch {
+		case t.Err() != nil:
+			op.invalid = cmp.Or(op.invalid, t.Err())
+		case len(spec.Shape) == 0 && (ragged || kind == negotiate.ReduceScatter):
+			op.reject("%v works on rows, and a scalar has none", kind)
+		case ragged:
+			spec.Shape[0] = negotiate.Ragged
+		}
+		op.request.Tensors[i] = spec
+	}
+	return op
+}
+
+func reduction(kind negotiate.Kind, name string, ts []tensor.Tensor, reduce distributed.Op, opts []distributed.CallOption) *operation {
+	op := describe(kind, name, ts)
+	op.request.Op, op.request.Options = reduce, distributed.ReadCallOptions(opts...)
+	if op.request.Options.RowLen != 1 {
+		op.reject("a tensor's rows come from its shape, not from RowLen")
+	}
+	for _, t := range ts {
+		if op.invalid == nil {
+			op.invalid = op.request.Options.Validate(t.Type(), reduce)
+		}
+	}
+	return op
+}
+
+func (e *Engine) broadcast(name string, ts []tensor.Tensor, root int) *operation {
+	op := describe(negotiate.Broadcast, name, ts)
+	if op.request.Root = root; root < 0 || root >= e.group.WorldSize() {
+		op.reject("root %d is outside 0 to %d", root, e.group.WorldSize()-1)
+	}
+	return op
+}

@@ -1,0 +1,180 @@
+package async
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/negotiate"
+)
+
+// Engine runs one rank's named collectives. Its methods may be called from any goroutine.
+type Engine struct {
+	config
+	group distributed.ComputationModel // a private duplicate, so the caller's model stays free
+	bell  *bell
+
+	timeline                     atomic.Pointer[Timeline]
+	rounds, negotiated, transfer atomic.Int64
+
+	kick    chan struct{} // something has changed for the engine's goroutine
+	stopped chan struct{}
+
+	mu      sync.Mutex
+	pending map[string]*operation
+	queue   []*operation // not yet seen by the engine's goroutine
+	join    *operation
+	unnamed int
+	failure error
+}
+
+// New starts an engine. It is a collective on m, which stays free for other
+// calls. On a rank outside a group it returns [distributed.ErrNotMember].
+func New(ctx context.Context, m distributed.ComputationModel, opts ...Option) (*Engine, error) {
+	e, err := start(ctx, m, opts)
+	if err != nil {
+		return nil, fmt.Errorf("kolo: starting an async engine: %w", err)
+	}
+	return e, nil
+}
+
+func start(ctx context.Context, m distributed.ComputationModel, opts []Option) (*Engine, error) {
+	// A rank whose settings are bad still takes part, so that no other waits for it.
+	cfg, invalid := configure(opts)
+	type proposal struct {
+		Settings shared
+		Problem  string
+	}
+	own := proposal{Settings: cfg.shared}
+	if invalid != nil {
+		own.Problem = invalid.Error()
+	}
+	all, err := distributed.AllGatherObject(ctx, m, own)
+	if err = cmp.Or(err, invalid); err != nil {
+		return nil, err
+	}
+	for rank, p := range all {
+		if p.Problem != "" {
+			return nil, fmt.Errorf("%w: on rank %d: %s", distributed.ErrInvalid, rank, p.Problem)
+		}
+	}
+	cfg.shared = all[0].Settings
+
+	everyone := groups.Range(0, m.WorldSize())
+	group, err := m.NewGroup(ctx, everyone)
+	if err != nil {
+		return nil, err
+	}
+	bellGroup, err := m.NewGroup(ctx, everyone)
+	if err != nil {
+		return nil, errors.Join(err, group.Close())
+	}
+	e := &Engine{
+		config: cfg, group: group, pending: make(map[string]*operation),
+		kick: make(chan struct{}, 1), stopped: make(chan struct{}),
+	}
+	e.bell = newBell(bellGroup, e.nudge)
+	go e.run()
+	return e, nil
+}
+
+func (e *Engine) nudge() {
+	select {
+	case e.kick <- struct{}{}:
+	default:
+	}
+}
+
+// enqueue hands a call, or a Join, to the engine's goroutine.
+func (e *Engine) enqueue(op *operation, join bool) {
+	op.engine, op.submitted = e, time.Now()
+	r := &op.request
+	e.mu.Lock()
+	if r.Name == "" && e.join == nil {
+		e.unnamed++
+		r.Name, r.Once = "noname."+strconv.Itoa(e.unnamed), true
+	}
+	err := e.failure
+	switch {
+	case err != nil:
+	case e.join != nil:
+		err = fmt.Errorf("%w: this rank is in Join", distributed.ErrBusy)
+	case join:
+		e.join, e.queue = op, append(e.queue, op)
+	case e.pending[r.Name] != nil:
+		err = ErrDuplicateName
+	default:
+		e.pending[r.Name], e.queue = op, append(e.queue, op)
+	}
+	e.mu.Unlock()
+	if err != nil {
+		e.finish(op, err)
+		return
+	}
+	e.nudge()
+}
+
+// finish ends a call, and frees its name.
+func (e *Engine) finish(op *operation, err error) {
+	r := &op.request
+	if err != nil && r.Kind == negotiate.Refused {
+		op.err = fmt.Errorf("kolo: %q on rank %d: %w", r.Name, e.group.Rank(), err)
+	} else if err != nil {
+		op.err = fmt.Errorf("kolo: %v %q on rank %d: %w", r.Kind, r.Name, e.group.Rank(), err)
+	}
+	e.mu.Lock()
+	if e.pending[r.Name] == op {
+		delete(e.pending, r.Name)
+	} else if e.join == op {
+		e.join, e.unnamed = nil, 0 // ranks that joined early counted fewer
+	}
+	e.mu.Unlock()
+	close(op.done)
+}
+
+// stop makes err the engine's failure unless it has one, and returns that.
+func (e *Engine) stop(err error) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.failure = cmp.Or(e.failure, err)
+	e.nudge()
+	return e.failure
+}
+
+// Abort fails every pending and later call, and gives the other ranks' a
+// [*distributed.PeerError] that quotes the cause. The caller's model is not affected.
+func (e *Engine) Abort(cause error) {
+	_ = e.stop(fmt.Errorf("aborted: %w", cmp.Or(cause, errors.New("no cause was given"))))
+	e.group.Abort(cause)
+}
+
+// Close stops the engine, without waiting for other ranks. Calls that are still
+// pending fail, here and there. The caller's model stays open.
+func (e *Engine) Close() error {
+	_ = e.stop(distributed.ErrClosed)
+	err := e.group.Close()
+	<-e.stopped
+	return err
+}
+
+// Stats counts an engine's work.
+type Stats struct {
+	Rounds     int // exchanges of votes on what is ready
+	Negotiated int // calls that were not in the cache
+	Transfers  int // collectives that moved tensors, after fusion
+}
+
+// Stats returns the work done so far.
+func (e *Engine) Stats() Stats {
+	return Stats{int(e.rounds.Load()), int(e.negotiated.Load()), int(e.transfer.Load())}
+}
+
+// SetTimeline records this engine's calls in t from now on, or stops recording if t is nil.
+func (e *Engine) SetTimeline(t *Timeline) { e.timeline.Store(t) }

@@ -1,0 +1,181 @@
+package async
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/tensor"
+	"github.com/kolo-go/kolo/internal/kernel"
+	"github.com/kolo-go/kolo/internal/negotiate"
+)
+
+// task is a decision, with this rank's call unless it has joined.
+type task struct {
+	negotiate.Decision
+	op *operation
+}
+
+// execute runs a round's decisions, and ends each call as soon as its tensors are through.
+func (l *loop) execute(ctx context.Context, decisions []negotiate.Decision) error {
+	tasks := make([]task, len(decisions))
+	l.mu.Lock()
+	for i, d := range decisions {
+		if tasks[i].Decision = d; !d.Joined.Contains(l.group.Rank()) {
+			tasks[i].op = l.pending[d.Request.Name]
+		}
+	}
+	l.mu.Unlock()
+
+	timeline := l.timeline.Load()
+	var tr trace
+	if timeline != nil {
+		tr = trace{timeline: timeline, engine: l.Engine, decided: time.Now()}
+	}
+	for _, t := range tasks {
+		if t.op == nil {
+			continue
+		}
+		if t.op.left = len(t.op.tensors); t.Err != nil || t.op.left == 0 {
+			l.finish(t.op, t.refusal())
+		}
+	}
+	for _, batch := range l.fusion.Batches(decisions) {
+		tr.begin()
+		var err error
+		if len(batch) > 1 {
+			err = l.fused(ctx, tasks, batch, &tr)
+		} else {
+			err = l.single(ctx, tasks[batch[0].Decision], batch[0].Tensor)
+			tr.transferred(tasks[batch[0].Decision].Request.Kind)
+		}
+		if err != nil {
+			return err
+		}
+		l.transfer.Add(1)
+		for _, part := range batch {
+			t := tasks[part.Decision]
+			tr.record(t, part.Tensor)
+			if t.op != nil {
+				if t.op.left--; t.op.left == 0 {
+					l.finish(t.op, nil)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// refusal is this rank's error for a call that does not run.
+func (t task) refusal() error {
+	if t.op.invalid == nil {
+		return t.Err
+	}
+	if _, differs := errors.AsType[*distributed.MismatchError](t.Err); differs {
+		return fmt.Errorf("%w; %w", t.op.invalid, t.Err)
+	}
+	return t.op.invalid
+}
+
+// single transfers the i-th tensor of a task by itself, with no copy.
+func (l *loop) single(ctx context.Context, t task, i int) error {
+	r, spec := t.Request, t.Request.Tensors[i]
+	switch {
+	case r.Kind == negotiate.ReduceScatter:
+		return l.reduceScatter(ctx, r, &t.op.tensors[i])
+	case r.Kind == negotiate.AllToAll:
+		return l.allToAll(ctx, &t.op.tensors[i], &t.op.rows[i])
+	case r.Kind == negotiate.AllGather && t.op != nil:
+		return l.allGather(ctx, &t.op.tensors[i], &t.op.rows[i])
+	case r.Kind == negotiate.AllGather:
+		return l.allGather(ctx, new(tensor.Zeros(spec.Type, withRows(0, spec.Shape))), new([]int))
+	case t.op != nil:
+		return l.inPlace(ctx, t, t.op.tensors[i].Buffer())
+	}
+	return l.inPlace(ctx, t, tensor.Zeros(spec.Type, spec.Shape).Buffer())
+}
+
+// inPlace broadcasts or reduces a buffer. That of a joined rank holds nothing yet.
+func (l *loop) inPlace(ctx context.Context, t task, b distributed.Buffer) error {
+	r := t.Request
+	if r.Kind == negotiate.Broadcast {
+		return distributed.BroadcastBuffer(ctx, l.group, b, r.Root)
+	}
+	options := r.Options
+	if t.op == nil {
+		kernel.Fill(b.Type(), r.Op, b.Bytes())
+	}
+	// Of the neutral elements, only zero stays neutral when it is scaled.
+	if t.Joined.Len() > 0 && (r.Op == distributed.Min || r.Op == distributed.Max || r.Op == distributed.Product) {
+		if t.op != nil && options.Prescale != 1 {
+			kernel.Scale(b.Type(), b.Bytes(), b.Bytes(), options.Prescale)
+		}
+		options.Prescale = 1
+	}
+	opts := callOptions(options)
+	return distributed.AllReduceBuffer(ctx, l.group, b, r.Op, opts[:]...)
+}
+
+func callOptions(o distributed.CallOptions) [4]distributed.CallOption {
+	opts := [4]distributed.CallOption{distributed.Prescale(o.Prescale), distributed.Postscale(o.Postscale), distributed.RowLen(o.RowLen)}
+	if o.Manual {
+		opts[3] = distributed.Manual()
+	}
+	return opts
+}
+
+func withRows(rows int, shape []int) []int { return append([]int{rows}, shape[1:]...) }
+
+func rowLen(shape []int) int { return negotiate.Spec{Shape: shape[1:]}.Len() }
+
+func (l *loop) reduceScatter(ctx context.Context, r *negotiate.Request, t *tensor.Tensor) error {
+	shape, options := t.Shape(), r.Options
+	options.RowLen = max(1, rowLen(shape))
+	opts := callOptions(options)
+	share, err := distributed.ReduceScatterBuffer(ctx, l.group, t.Buffer(), r.Op, opts[:]...)
+	first, end := distributed.Share(l.group, shape[0])
+	*t = tensor.OfBuffer(share, withRows(end-first, shape))
+	return err
+}
+
+// byRows replaces t by the result of a ragged collective that counts in elements.
+// Rows of no elements travel as a byte each, or their number would be lost.
+func byRows(t *tensor.Tensor, rows *[]int, move func(b distributed.Buffer, rowLen int) (distributed.Buffer, []int, error)) error {
+	shape, in := t.Shape(), t.Buffer()
+	width := rowLen(shape)
+	if width == 0 {
+		in = distributed.BufferOf(make([]byte, shape[0]))
+	}
+	out, counts, err := move(in, max(width, 1))
+	if err != nil {
+		return err
+	}
+	for r := range counts {
+		counts[r] /= max(width, 1)
+	}
+	shape = withRows(out.Len()/max(width, 1), shape)
+	if width == 0 {
+		out = t.Buffer()
+	}
+	*t, *rows = tensor.OfBuffer(out, shape), counts
+	return nil
+}
+
+func (l *loop) allGather(ctx context.Context, t *tensor.Tensor, rows *[]int) error {
+	return byRows(t, rows, func(b distributed.Buffer, _ int) (distributed.Buffer, []int, error) {
+		return distributed.AllGatherBuffer(ctx, l.group, b)
+	})
+}
+
+func (l *loop) allToAll(ctx context.Context, t *tensor.Tensor, rows *[]int) error {
+	return byRows(t, rows, func(b distributed.Buffer, rowLen int) (distributed.Buffer, []int, error) {
+		counts := slices.Clone(*rows)
+		for r := range counts {
+			counts[r] *= rowLen
+		}
+		return distributed.AllToAllBuffer(ctx, l.group, b, counts)
+	})
+}

@@ -1,0 +1,167 @@
+package async
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/negotiate"
+)
+
+// loop is the state of the engine's goroutine.
+//
+// A round starts only on an event. While the negotiation is settled, a rank with
+// news enters the round and waits there, as in any collective. Otherwise it
+// rings the bell first, since ranks that are waiting may have no news of their own.
+type loop struct {
+	*Engine
+	state    *negotiate.State
+	round    int64 // the number of the next, from 1
+	spare    []*operation
+	timer    *time.Timer
+	overdue  *time.Timer   // rings the bell for a round that others have not come to
+	backoff  time.Duration // between rounds, where there is no bell
+	warnings stallWarnings
+	fusion   fusion
+}
+
+const leastBackoff, mostBackoff = 50 * time.Microsecond, 20 * time.Millisecond
+
+func (e *Engine) run() {
+	defer close(e.stopped)
+	l := &loop{
+		Engine: e, state: negotiate.New(e.group.Rank(), e.group.WorldSize(), e.CacheCapacity), round: 1,
+		timer: time.NewTimer(time.Hour), overdue: time.AfterFunc(time.Hour, e.bell.ringCurrent),
+		fusion: newFusion(e.group, e.FusionThreshold),
+	}
+	l.timer.Stop()
+	l.overdue.Stop()
+	var err error
+	for err == nil {
+		if err = l.awaitRound(); err == nil {
+			err = l.runRound()
+		}
+	}
+	// The inner call's name would only mislead.
+	if lost, ok := errors.AsType[*distributed.PeerError](err); ok {
+		err = lost
+	}
+	err = e.stop(err)
+	l.fusion.free()
+	_ = e.group.Close() // Engine.Close reports its error
+	e.bell.close()
+
+	e.mu.Lock()
+	ops := slices.Collect(maps.Values(e.pending))
+	if e.queue = nil; e.join != nil {
+		ops = append(ops, e.join)
+	}
+	e.mu.Unlock()
+	for _, op := range ops {
+		e.finish(op, err)
+	}
+}
+
+// admit passes the queue to the negotiation, and returns the engine's failure if it has one.
+func (l *loop) admit() error {
+	l.mu.Lock()
+	ops, join, failure := l.queue, l.join, l.failure
+	l.queue = l.spare
+	l.mu.Unlock()
+	for _, op := range ops {
+		if op == join {
+			l.state.Join()
+		} else {
+			l.state.Submit(&op.request, op.submitted)
+		}
+	}
+	clear(ops)
+	l.spare = ops[:0]
+	return failure
+}
+
+// awaitRound returns when this rank should enter the next round.
+func (l *loop) awaitRound() error {
+	for polled := false; ; {
+		if err := l.admit(); err != nil {
+			return err
+		}
+		settled := l.state.Settled()
+		if !settled {
+			l.inspect(time.Now())
+		}
+		switch {
+		case l.state.HasNews():
+			if l.backoff = 0; !settled {
+				l.bell.ring(l.round)
+			}
+			return nil
+		case polled || l.bell.rang(l.round):
+			return nil
+		}
+
+		polling := l.bell.unsupported.Load()
+		switch {
+		case polling && !settled:
+			l.backoff = min(max(2*l.backoff, leastBackoff), mostBackoff)
+			l.timer.Reset(l.backoff)
+		case polling || !settled && l.watchesStalls():
+			l.timer.Reset(l.stallTick())
+		}
+		select {
+		case <-l.kick:
+			l.timer.Stop()
+		case <-l.timer.C:
+			polled = polling
+		}
+	}
+}
+
+func (l *loop) runRound() error {
+	ctx := context.Background() // Abort and Close end the calls
+	if t := l.timeline.Load(); t != nil {
+		t.markCycle(time.Now())
+	}
+	l.overdue.Reset(l.stallTick())
+	err := distributed.AllReduce(ctx, l.group, l.state.Vote(), distributed.BitAnd)
+	l.overdue.Stop()
+	if err != nil {
+		return err
+	}
+	l.round++
+	l.bell.advance(l.round)
+	l.rounds.Add(1)
+
+	outcome, more := l.state.Tally()
+	if more {
+		all, err := distributed.AllGatherObject(ctx, l.group, l.state.Announce(time.Now()))
+		if err != nil {
+			return err
+		}
+		cached := len(outcome.Decisions)
+		l.state.Hear(&outcome, all, time.Now())
+		l.negotiated.Add(int64(len(outcome.Decisions) - cached))
+	}
+	if len(outcome.Decisions) > 0 {
+		l.backoff = 0
+		if err := l.execute(ctx, outcome.Decisions); err != nil {
+			return err
+		}
+	}
+	if outcome.LastJoin >= 0 {
+		l.mu.Lock()
+		join := l.join
+		l.mu.Unlock()
+		join.last = outcome.LastJoin
+		l.finish(join, nil)
+	}
+	if outcome.GiveUp {
+		if err := stallError(l.state.Stalls(), time.Now()); err != nil {
+			return err
+		}
+	}
+	return nil
+}

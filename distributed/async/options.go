@@ -1,0 +1,67 @@
+package async
+
+import (
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+// Option is a setting for [New]. Rank 0's fusion threshold, cache capacity and
+// stall times hold for all ranks.
+type Option func(*config)
+
+type config struct {
+	shared
+	logger *slog.Logger
+}
+
+// shared is the settings that must be the same on all ranks.
+type shared struct {
+	FusionThreshold, CacheCapacity int
+	StallWarning, StallLimit       time.Duration
+}
+
+// WithFusionThreshold sets the most bytes that are fused into one transfer. The
+// default is 128 MiB, and 0 turns fusion off. A tensor that is too large to gain
+// from being copied travels alone, whatever the threshold.
+func WithFusionThreshold(bytes int) Option { return func(c *config) { c.FusionThreshold = bytes } }
+
+// WithCacheCapacity sets how many names are remembered, so that repeating them
+// needs no negotiation. The default is 8192, and 0 turns the cache off.
+func WithCacheCapacity(names int) Option { return func(c *config) { c.CacheCapacity = names } }
+
+// WithStallWarning sets how long a name may wait for some ranks before rank 0
+// logs it and them. The default is KOLO_STALL_WARNING, and 0 is never.
+func WithStallWarning(d time.Duration) Option { return func(c *config) { c.StallWarning = d } }
+
+// WithStallLimit sets how long a name may wait for some ranks before the engine
+// fails with a [*StallError]. The default is KOLO_COLLECTIVE_TIMEOUT, and 0 is no limit.
+func WithStallLimit(d time.Duration) Option { return func(c *config) { c.StallLimit = d } }
+
+// WithLogger sends stall warnings to l instead of [slog.Default].
+func WithLogger(l *slog.Logger) Option { return func(c *config) { c.logger = l } }
+
+func configure(opts []Option) (config, error) {
+	s, err := settings.Read()
+	if err != nil {
+		return config{}, fmt.Errorf("%w: %w", distributed.ErrInvalid, err)
+	}
+	c := config{shared: shared{128 << 20, 8192, s.StallWarning, s.CollectiveTimeout}}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&c)
+		}
+	}
+	if c.FusionThreshold < 0 || c.CacheCapacity < 0 || c.StallWarning < 0 || c.StallLimit < 0 {
+		return c, fmt.Errorf("%w: a setting is negative: %+v", distributed.ErrInvalid, c.shared)
+	}
+	if c.logger == nil && s.LogLevel > slog.LevelWarn {
+		c.logger = slog.New(slog.DiscardHandler)
+	} else if c.logger == nil {
+		c.logger = slog.Default()
+	}
+	return c, nil
+}

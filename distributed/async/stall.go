@@ -1,0 +1,94 @@
+package async
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/minority"
+	"github.com/kolo-go/kolo/internal/negotiate"
+)
+
+// Stall is a name that some ranks have submitted and others have not.
+type Stall struct {
+	Name    string
+	Missing []int
+	Waited  time.Duration
+}
+
+// StallError reports that a name waited for longer than [WithStallLimit] allows.
+type StallError struct {
+	Stalls []Stall // all names that were waiting, the oldest first
+}
+
+func (e *StallError) Error() string { return "stalled: " + listStalls(e.Stalls) }
+
+func listStalls(stalls []Stall) string {
+	const mostShown = 8
+	var lines []string
+	for _, s := range stalls[:min(len(stalls), mostShown)] {
+		lines = append(lines, fmt.Sprintf("%s has waited %v for %s", s.Name, s.Waited, minority.Ranks(groups.Of(s.Missing...))))
+	}
+	if len(stalls) > mostShown {
+		lines = append(lines, fmt.Sprintf("and %d more", len(stalls)-mostShown))
+	}
+	return strings.Join(lines, "; ")
+}
+
+// stallError is nil if nothing is stalled.
+func stallError(stalls []negotiate.Stall, now time.Time) *StallError {
+	if len(stalls) == 0 {
+		return nil
+	}
+	e := new(StallError)
+	for _, s := range stalls {
+		e.Stalls = append(e.Stalls, Stall{s.Name, s.Missing.Ranks(), now.Sub(s.Since).Round(time.Millisecond)})
+	}
+	return e
+}
+
+// stallWarnings spaces out the inspections and their reports.
+type stallWarnings struct{ inspected, warned time.Time }
+
+func (c *config) watchesStalls() bool { return c.StallWarning > 0 || c.StallLimit > 0 }
+
+// patience is the shorter of the two stall times that are set.
+func (c *config) patience() time.Duration {
+	if c.StallWarning > 0 && c.StallLimit > 0 {
+		return min(c.StallWarning, c.StallLimit)
+	}
+	return max(c.StallWarning, c.StallLimit)
+}
+
+// stallTick is how often stalls are looked for, while any name waits.
+func (c *config) stallTick() time.Duration {
+	if !c.watchesStalls() {
+		return time.Second
+	}
+	return min(time.Second, max(time.Millisecond, c.patience()/8))
+}
+
+// inspect looks for stalls. Every rank brings its old requests out of the cache,
+// which does not know who is missing, and rank 0 reports.
+func (l *loop) inspect(now time.Time) {
+	if !l.watchesStalls() || now.Sub(l.warnings.inspected) < l.stallTick() {
+		return
+	}
+	l.warnings.inspected = now
+	l.state.Expose(func(since time.Time) bool { return now.Sub(since) > l.patience()/2 })
+	if l.group.Rank() != 0 {
+		return
+	}
+	stalls := l.state.Stalls()
+	if l.StallLimit > 0 && len(stalls) > 0 && now.Sub(stalls[0].Since) >= l.StallLimit {
+		l.state.GiveUp()
+	}
+	stalls = slices.DeleteFunc(stalls, func(s negotiate.Stall) bool { return now.Sub(s.Since) < l.StallWarning })
+	if l.StallWarning > 0 && len(stalls) > 0 && now.Sub(l.warnings.warned) >= l.StallWarning {
+		l.warnings.warned = now
+		l.logger.Warn("kolo: some ranks have not submitted these tensors (if ranks have uneven amounts of data, use Join)",
+			"stalled", listStalls(stallError(stalls, now).Stalls))
+	}
+}

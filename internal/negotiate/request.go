@@ -1,0 +1,116 @@
+package negotiate
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/minority"
+)
+
+// Kind is a kind of collective.
+type Kind uint8
+
+// The kinds. A rank whose arguments were too bad to tell the kind asks for Refused.
+const (
+	Refused Kind = iota
+	Barrier
+	AllReduce
+	ReduceScatter
+	AllGather
+	AllToAll
+	Broadcast
+)
+
+func (k Kind) String() string {
+	return [...]string{"Refused", "Barrier", "AllReduce", "ReduceScatter", "AllGather", "AllToAll", "Broadcast"}[k]
+}
+
+// Ragged is a first dimension that may differ between ranks.
+const Ragged = -1
+
+// Spec describes a tensor.
+type Spec struct {
+	Type  distributed.Type
+	Shape []int
+}
+
+// Len returns the number of elements, with no rows where their number is Ragged.
+func (s Spec) Len() int {
+	n := 1
+	for _, d := range s.Shape {
+		n *= max(d, 0)
+	}
+	return n
+}
+
+// Bytes returns the size of Len elements.
+func (s Spec) Bytes() int { return s.Len() * s.Type.Size() }
+
+// Request is a named collective on one tensor or a group: all that ranks must agree on.
+type Request struct {
+	Name    string
+	Once    bool // the name will not come again, so it is not cached
+	Kind    Kind
+	Op      distributed.Op
+	Root    int
+	Options distributed.CallOptions
+	Tensors []Spec
+	Invalid string // why the arguments are bad, if they are
+}
+
+func (r *Request) matches(other *Request) bool {
+	a, b := r.Options, other.Options
+	return r.Kind == other.Kind && r.Op == other.Op && r.Root == other.Root && (r.Invalid == "") == (other.Invalid == "") &&
+		math.Float64bits(a.Prescale) == math.Float64bits(b.Prescale) && math.Float64bits(a.Postscale) == math.Float64bits(b.Postscale) &&
+		a.Manual == b.Manual && a.Tag == b.Tag &&
+		slices.EqualFunc(r.Tensors, other.Tensors, func(a, b Spec) bool { return a.Type == b.Type && slices.Equal(a.Shape, b.Shape) })
+}
+
+var fieldNames = []string{"kind", "tensors", "type", "op", "shape", "root", "prescale", "postscale", "manual", "tag"}
+
+func (r *Request) words(rank int) minority.Call {
+	var types, shapes []string
+	for _, t := range r.Tensors {
+		types = append(types, t.Type.String())
+		shapes = append(shapes, strings.Replace(fmt.Sprint(t.Shape), strconv.Itoa(Ragged), "*", 1))
+	}
+	if len(slices.Compact(slices.Clone(types))) == 1 {
+		types = types[:1]
+	}
+	when, o := minority.When, r.Options
+	return minority.Call{Rank: rank, Reason: r.Invalid, Fields: []string{
+		r.Kind.String(),
+		when(len(r.Tensors) > 1, fmt.Sprint(len(r.Tensors), " tensors")),
+		strings.Join(types, " "),
+		when(r.Op != 0, r.Op.String()),
+		strings.Join(shapes, ""),
+		when(r.Kind == Broadcast, fmt.Sprint("root ", r.Root)),
+		when(o.Prescale != 1, fmt.Sprint("prescale ", o.Prescale)),
+		when(o.Postscale != 1, fmt.Sprint("postscale ", o.Postscale)),
+		when(o.Manual, "manual"),
+		when(o.Tag != "", "tag "+strconv.Quote(o.Tag)),
+	}}
+}
+
+// mismatch compares the ranks' requests under one name. A joined rank has none.
+func mismatch(byRank []*Request, first *Request) error {
+	if !slices.ContainsFunc(byRank, func(r *Request) bool { return r != nil && !r.matches(first) }) {
+		return nil
+	}
+	var calls []minority.Call
+	for rank, r := range byRank {
+		if r != nil {
+			calls = append(calls, r.words(rank))
+		}
+	}
+	e := new(distributed.MismatchError)
+	e.Field, e.Ranks, e.Calls = minority.Find(fieldNames, calls)
+	if slices.ContainsFunc(byRank, func(r *Request) bool { return r != nil && r.Kind == Refused }) {
+		e.Field = "arguments"
+	}
+	return e
+}
