@@ -37,7 +37,7 @@ type block struct {
 	span
 	start   uintptr
 	lent    bool // other processes may be writing to it
-	private bool // it has left the file, whose range is never used again
+	private bool // it has left the file, whose range stays as it is until the file is closed
 }
 
 func addressOf(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
@@ -104,9 +104,12 @@ func (a *Arena) free(object *byte, b *block) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.blocks = slices.DeleteFunc(a.blocks, func(other *block) bool { return other == b })
-	if mapOver(pagesIn(object, b.size), nil, 0, false) != nil {
+	switch {
+	case mapOver(pagesIn(object, b.size), nil, 0, false) != nil:
 		stuck.Store(object, nil)
-	} else if discard(a.file, b.offset, b.size) && !b.lent && !b.private {
+	case b.lent || b.private:
+		// A slower rank may still be reading the range, and would take zeros for its input.
+	case discard(a.file, b.offset, b.size):
 		a.spans = slices.DeleteFunc(a.spans, func(other span) bool { return other == b.span })
 	}
 	a.closeIfDone()

@@ -70,6 +70,20 @@ func TestAfterAFailedLoanNoPeerWrites(t *testing.T) {
 	assert.True(t, holds(next, 0), "nor to a later slice")
 }
 
+// A slower rank may still be reducing from the block, and its call can succeed.
+func TestFreeingAfterAFailedLoanLeavesWhatPeersRead(t *testing.T) {
+	var a Arena
+	defer a.Close()
+	own, peer, free := alloc(t, &a)
+	fill(own, 1)
+	_, ok := a.Lend(own)
+	require.True(t, ok)
+	a.Reclaim(own, true)
+	fill(own, 2)
+	free()
+	assert.True(t, holds(peer, 1))
+}
+
 func TestUnreachableMemoryIsFreedAndTheFileClosed(t *testing.T) {
 	var a Arena
 	kept, _, free := alloc(t, &a)
