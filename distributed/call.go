@@ -168,7 +168,8 @@ func (m *model) collective(ctx context.Context, c *call, body func() error) (err
 	returned := false
 	defer func() {
 		if !returned { // the caller's own function panicked, midway through
-			_ = m.fail(errors.New("it panicked in " + c.kind.String()))
+			cause := errors.New("it panicked in " + c.kind.String())
+			m.abort(cause, cause)
 		}
 		m.leave(stateCollective)
 	}()
@@ -209,15 +210,22 @@ func (m *model) settle(ctx context.Context, c *call, err error) error {
 	return m.broke(ctx, c, err)
 }
 
-// broke records that a transfer failed, and returns the error that broke the model.
+// broke records that a transfer failed, and returns the error that broke the
+// model. A failure of this rank's own is passed on to the others.
 func (m *model) broke(ctx context.Context, c *call, err error) error {
+	_, lost := errors.AsType[*PeerError](err) // before the context's cause, which may be another model's loss
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		if cause := context.Cause(ctx); !errors.Is(err, cause) {
 			err = fmt.Errorf("%w (%w)", err, cause)
 		}
 		err = fmt.Errorf("gave up on %v: %w", c.kind, err)
 	}
-	return m.fail(err)
+	if lost {
+		m.failure.CompareAndSwap(nil, &err)
+	} else {
+		m.abort(err, err)
+	}
+	return *m.failure.Load()
 }
 
 func (m *model) wrap(c *call, err error) error {

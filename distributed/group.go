@@ -43,13 +43,7 @@ func (m *model) group(ctx context.Context, c *call, choose func() (groups.Set, e
 		if child, err = m.split(ctx, members); err != nil {
 			return fmt.Errorf("making the group: %w", err)
 		}
-		child.parent = m
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if m.children == nil {
-			m.children = make(map[*model]struct{})
-		}
-		m.children[child] = struct{}{}
+		m.adopt(child)
 		return nil
 	})
 	if err != nil {

@@ -52,8 +52,8 @@ type ComputationModel interface {
 	// Split(ctx, m.NodeRank()), and those across nodes Split(ctx, m.LocalRank()).
 	Split(ctx context.Context, color int) (ComputationModel, error)
 
-	// Abort breaks the model and its groups, on every rank. Running calls return,
-	// and the other ranks get a *PeerError that quotes the cause.
+	// Abort breaks the model and those of its groups that hold this rank. Running
+	// calls return, and the other ranks get a *PeerError that quotes the cause.
 	Abort(cause error)
 
 	// Close releases the model and its groups. It does not wait for other ranks,
@@ -73,6 +73,8 @@ const (
 
 // closeWait bounds Close's wait for aborted calls, which may be inside the caller's own function.
 const closeWait = 5 * time.Second
+
+var errClosedInCall = errors.New("its model was closed during a call")
 
 type model struct {
 	conn       driver.Conn // nil for an outsider, and the next six where conn lacks them
@@ -94,10 +96,12 @@ type model struct {
 	scratch scratch               // belongs to the running collective
 
 	closeOnce sync.Once
+	gone      chan struct{} // closed when release has finished
 	parent    *model
 
 	mu       sync.Mutex
-	released bool // conn is closed or about to be
+	released bool  // conn is closed or about to be
+	aborted  error // the cause given to Abort, for a group that is being made
 	children map[*model]struct{}
 	channels map[int]*channel // by peer
 }
@@ -117,7 +121,10 @@ func newModel(conn driver.Conn, backend string, check bool) *model {
 }
 
 func newOutsider(topology groups.Topology, backend string) *model {
-	return &model{backend: backend, rank: -1, size: topology.Size(), topology: topology, idle: make(chan struct{})}
+	return &model{
+		backend: backend, rank: -1, size: topology.Size(), topology: topology,
+		idle: make(chan struct{}), gone: make(chan struct{}),
+	}
 }
 
 func (m *model) core() *model              { return m }
@@ -156,17 +163,6 @@ func (m *model) leave(unit int64) {
 	}
 }
 
-// fail breaks the model with err, unless it is broken already, and returns the
-// error that broke it. A failure of this rank's own is passed on to the others.
-func (m *model) fail(err error) error {
-	if _, lost := errors.AsType[*PeerError](err); lost {
-		m.failure.CompareAndSwap(nil, &err)
-	} else {
-		m.abort(err, err)
-	}
-	return *m.failure.Load()
-}
-
 // abort breaks the model with err, and gives the other ranks the cause.
 func (m *model) abort(err, cause error) {
 	m.failure.CompareAndSwap(nil, &err)
@@ -182,7 +178,25 @@ func (m *model) Abort(cause error) {
 		cause = errors.New("no cause was given")
 	}
 	m.abort(fmt.Errorf("aborted: %w", cause), cause)
+	m.mu.Lock()
+	m.aborted = cause
+	m.mu.Unlock()
 	for _, child := range m.groups() {
+		child.Abort(cause)
+	}
+}
+
+// adopt makes child a group of m, to be aborted and closed with it.
+func (m *model) adopt(child *model) {
+	child.parent = m
+	m.mu.Lock()
+	if m.children == nil {
+		m.children = make(map[*model]struct{})
+	}
+	m.children[child] = struct{}{}
+	cause := m.aborted
+	m.mu.Unlock()
+	if cause != nil {
 		child.Abort(cause)
 	}
 }
@@ -198,7 +212,7 @@ func (m *model) Close() (err error) {
 		if m.state.Or(stateClosed) == 0 {
 			close(m.idle)
 		} else {
-			m.abort(ErrClosed, errors.New("its model was closed during a call"))
+			m.abort(ErrClosed, errClosedInCall)
 		}
 		done := make(chan error, 1)
 		go func() { done <- m.release() }()
@@ -206,6 +220,7 @@ func (m *model) Close() (err error) {
 		case err = <-done:
 		case <-time.After(closeWait):
 			err = fmt.Errorf("a call did not return within %v; the model is released when it does", closeWait)
+			m.abort(ErrClosed, errClosedInCall) // which may be a group's
 		}
 		if err != nil {
 			err = fmt.Errorf("kolo: Close: %w", err)
@@ -216,10 +231,15 @@ func (m *model) Close() (err error) {
 
 // release closes the groups and then the connection, once no call uses them.
 func (m *model) release() error {
+	defer close(m.gone)
 	<-m.idle
 	var errs []error
-	for _, child := range m.groups() {
+	children := m.groups()
+	for _, child := range children {
 		errs = append(errs, child.Close())
+	}
+	for _, child := range children {
+		<-child.gone // its Close may have stopped waiting
 	}
 	m.mu.Lock()
 	m.released = true
