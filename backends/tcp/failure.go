@@ -72,6 +72,9 @@ func (c *conn) guardCollective() (time.Duration, error) {
 	if f := c.health.CallFault(); f != nil {
 		return 0, faultError{*f}
 	}
+	if c.id == worldID && c.health.Finished() == 0 {
+		return 0, nil // Init's barrier, from which a rank is absent only while it waits for a neighbour
+	}
 	s, cfg, now := &c.stall, &c.job.cfg, time.Now()
 	if call := c.health.Finished() + 1; s.call != call {
 		*s = stall{call, now, after(now, cfg.StallWarning), after(now, cfg.CollectiveTimeout)}

@@ -97,13 +97,10 @@ func (c *conn) dial(s *slot, key slotKey) {
 	}
 	switch {
 	case err != nil:
-		if !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) { // which are this rank's own fault
-			err = &link.BrokenError{Peer: key.peer, Err: err}
-		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if !s.claimed { // or else it dialed this rank, and may have sent before it left
-			s.err = err
+			s.err = dialFailure(key.peer, err)
 			s.waiter.Wake()
 		}
 	case w.Crossed:
@@ -111,6 +108,14 @@ func (c *conn) dial(s *slot, key slotKey) {
 	default:
 		c.deliver(s, socket, ring)
 	}
+}
+
+// dialFailure lays a failed dial on the peer, unless it is this rank's own fault.
+func dialFailure(peer int, err error) error {
+	if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+		return err
+	}
+	return &link.BrokenError{Peer: peer, Err: err}
 }
 
 // newRing returns the file and the mapping of a ring, or neither.

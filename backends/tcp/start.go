@@ -9,10 +9,13 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/control"
 	"github.com/kolo-go/kolo/internal/cores"
 	"github.com/kolo-go/kolo/internal/link"
 	"github.com/kolo-go/kolo/internal/rendezvous"
@@ -70,7 +73,11 @@ func (j *job) start(ctx context.Context) (world *conn, err error) {
 	world = j.newConn(worldID, groups.Range(0, len(hosts)), groups.NewTopology(hosts))
 	j.serve()
 	// No rank leaves the barrier, and so none can close, before all have their neighbours.
-	if err = j.control.Connect(ctx); err == nil {
+	err = j.control.Connect(ctx)
+	if failed, ok := errors.AsType[*control.DialError](err); ok && ctx.Err() == nil {
+		// The neighbour may only have left because of another rank.
+		err = world.diagnose(ctx, dialFailure(failed.Rank, failed.Err), world.health.MessageFault, false)
+	} else if err == nil {
 		err = world.Check(ctx, 0)
 	}
 	if err != nil {
@@ -92,10 +99,8 @@ func (j *job) meet(ctx context.Context) error {
 		j.cards = []card{own}
 		return nil
 	}
-	if cfg.Rendezvous == "" || cfg.Secret == "" {
-		return fmt.Errorf("%s started %d ranks, which need a place to meet and a secret: "+
-			"use kolo run, or set %s (a free host:port on rank 0's host) and %s for all of them",
-			cfg.Launcher, cfg.Size, settings.EnvRendezvous, settings.EnvSecret)
+	if err := canMeet(cfg); err != nil {
+		return err
 	}
 	if !cfg.Hosted && cfg.Rank == 0 {
 		server, err := rendezvous.Listen(cfg.Rendezvous, cfg.Size, cfg.Secret)
@@ -120,6 +125,25 @@ func (j *job) meet(ctx context.Context) error {
 		if err := json.Unmarshal(text, &j.cards[rank]); err != nil {
 			return fmt.Errorf("reading the address of rank %d: %w", rank, err)
 		}
+	}
+	return nil
+}
+
+// mostRanks is about as many cards as fit in a frame.
+const mostRanks = 1 << 16
+
+// canMeet refuses a job that would otherwise fail only at the start timeout.
+func canMeet(job driver.Job) error {
+	_, port, _ := net.SplitHostPort(job.Rendezvous) // a malformed address has none
+	switch {
+	case job.Rendezvous == "" || job.Secret == "":
+		return fmt.Errorf("%s started %d ranks, which need a place to meet and a secret: "+
+			"use kolo run, or set %s (a free host:port on rank 0's host) and %s for all of them",
+			job.Launcher, job.Size, settings.EnvRendezvous, settings.EnvSecret)
+	case strings.Trim(port, "0") == "":
+		return fmt.Errorf("%w: the rendezvous %q needs a port that all ranks know, as in host:29500", distributed.ErrInvalid, job.Rendezvous)
+	case job.Size > mostRanks:
+		return fmt.Errorf("%w: a job has at most %d ranks, not %d", distributed.ErrInvalid, mostRanks, job.Size)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package tcp_test
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"log/slog"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/rendezvous"
 	"github.com/kolo-go/kolo/internal/tcptest"
 	"github.com/kolo-go/kolo/internal/wire"
 	"github.com/kolo-go/kolo/spawn"
@@ -81,6 +83,61 @@ func TestTheStartTimeoutListsTheMissing(t *testing.T) {
 		})
 	}
 	ranks.Wait()
+}
+
+// The odd rank comes to the meeting with the address of a listener that serves nobody.
+func TestARankLostDuringInitIsNamed(t *testing.T) {
+	const size, odd = 7, 3
+	for name, hangsUp := range map[string]bool{"dead": true, "frozen": false} {
+		t.Run(name, func(t *testing.T) {
+			var ranks sync.WaitGroup
+			l, err := net.Listen("tcp", "127.0.0.1:0")
+			require.NoError(t, err)
+			defer l.Close() //nolint:errcheck // nothing was sent
+			go func() {
+				for hangsUp {
+					conn, err := l.Accept()
+					if err != nil {
+						return
+					}
+					_ = conn.Close()
+				}
+			}()
+			addr, err := tcptest.FreeAddr()
+			require.NoError(t, err)
+			for rank := range size {
+				ranks.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), 10*peerTimeout)
+					defer cancel()
+					if rank == odd {
+						_, err := rendezvous.Join(ctx, addr, "secret", rank, size, func(net.Addr) ([]byte, error) {
+							return json.Marshal(map[string]any{"Host": "b", "Addr": l.Addr().String(), "PeerTimeout": peerTimeout})
+						})
+						assert.NoError(t, err)
+						return
+					}
+					_, err := distributed.Init(ctx, distributed.WithJob(rank, size, addr, "secret"), distributed.WithPeerTimeout(peerTimeout),
+						distributed.WithCollectiveTimeout(peerTimeout/10)) // which must not blame those that are still dialing it
+					assertLost(t, err, odd, "")
+					assert.NoError(t, ctx.Err(), "rank %d waited for its own deadline", rank)
+				})
+			}
+			ranks.Wait()
+		})
+	}
+}
+
+func TestAJobThatCannotMeetIsRefusedAtOnce(t *testing.T) {
+	addr, err := tcptest.FreeAddr()
+	require.NoError(t, err)
+	for want, job := range map[string]distributed.Option{
+		"needs a port":        distributed.WithJob(0, 2, "127.0.0.1:0", "secret"),
+		"at most 65536 ranks": distributed.WithJob(0, 1<<20, addr, "secret"),
+	} {
+		_, err := distributed.Init(t.Context(), job, distributed.WithStartTimeout(time.Second))
+		assert.ErrorIs(t, err, distributed.ErrInvalid)
+		assert.ErrorContains(t, err, want)
+	}
 }
 
 func TestAnotherLauncherNeedsAPlaceToMeet(t *testing.T) {

@@ -39,6 +39,8 @@ type Node struct {
 	cfg     Config
 	ctx     context.Context
 	stop    context.CancelFunc
+	whole   context.Context // ends with the first loss
+	shatter context.CancelFunc
 	running sync.WaitGroup
 
 	mu         sync.Mutex
@@ -57,6 +59,7 @@ func New(cfg Config) *Node {
 		left: make([]bool, cfg.Size), seen: make([]uint64, cfg.Size),
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.whole, n.shatter = context.WithCancel(n.ctx)
 	return n
 }
 
@@ -74,7 +77,20 @@ func (n *Node) wanted() map[int]bool {
 	return ranks
 }
 
-// Connect dials the neighbours and starts the heartbeats.
+// DialError reports that a neighbour could not be reached.
+type DialError struct {
+	Rank int
+	Err  error
+}
+
+func (e *DialError) Error() string { return fmt.Sprintf("reaching rank %d: %v", e.Rank, e.Err) }
+
+// Unwrap returns the cause.
+func (e *DialError) Unwrap() error { return e.Err }
+
+// Connect dials the neighbours and starts the heartbeats. A dial that fails is a
+// [*DialError], and does not stop the others, over which the news must travel.
+// The loss of any rank stops them all.
 func (n *Node) Connect(ctx context.Context) error {
 	n.mu.Lock()
 	wanted := n.wanted()
@@ -82,12 +98,15 @@ func (n *Node) Connect(ctx context.Context) error {
 	if len(wanted) > 0 {
 		n.running.Go(n.beat)
 	}
-	dials, ctx := errgroup.WithContext(ctx)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(n.whole, cancel)()
+	var dials errgroup.Group
 	for rank := range wanted {
 		dials.Go(func() error {
 			conn, err := n.cfg.Dial(ctx, rank)
 			if err != nil {
-				return fmt.Errorf("reaching rank %d: %w", rank, err)
+				return &DialError{rank, err}
 			}
 			n.Accept(rank, conn)
 			return nil

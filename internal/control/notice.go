@@ -78,6 +78,7 @@ func (n *Node) lose(loss notice) {
 	for _, g := range n.groups {
 		g.lose(loss)
 	}
+	n.shatter()
 	for nb := range n.neighbours {
 		if nb.rank == loss.Rank {
 			n.drop(nb)
