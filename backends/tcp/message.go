@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/algo"
 	"github.com/kolo-go/kolo/internal/link"
 )
@@ -36,6 +37,9 @@ func (c *conn) message(ctx context.Context, peer int, up bool, transfer func(alg
 	c.mu.Unlock()
 
 	ch.waiter.Begin(ctx)
+	if ch.waiter.SetPatience(c.job.patience); driver.IsIdle(ctx) {
+		ch.waiter.SetPatience(link.Patience{})
+	}
 	if ch.link == nil {
 		ch.link, err = c.link(ch.waiter, key)
 	}

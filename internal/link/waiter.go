@@ -41,6 +41,9 @@ func NewWaiter(p *Poller, patience Patience, guard Guard) *Waiter {
 // Begin starts an operation, whose waits end with ctx.
 func (w *Waiter) Begin(ctx context.Context) { w.ctx = ctx }
 
+// SetPatience changes how later waits are spent.
+func (w *Waiter) SetPatience(p Patience) { w.patience = p }
+
 // Flush waits until every message has been handed to the operating system.
 func (w *Waiter) Flush() error {
 	if len(w.sending) == 0 {
