@@ -7,11 +7,10 @@ import (
 	"math"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/kolo-go/kolo/distributed/driver"
-	"github.com/kolo-go/kolo/groups"
 	"github.com/kolo-go/kolo/internal/codec"
+	"github.com/kolo-go/kolo/internal/minority"
 )
 
 // mix folds a word into a digest. It is a bijection in either argument, so
@@ -74,20 +73,13 @@ func (m *model) gatherWords(ctx context.Context, word uint64) ([]uint64, error) 
 	return words, m.conn.AllGather(ctx, view[byte](words), m.equalBounds(8))
 }
 
-// fieldNames are the values of MismatchError.Field, in the order of call.fields.
-var fieldNames = [...]string{
-	"kind", "type", "op", "count", "root", "prescale", "postscale", "manual", "row length", "tag", "ranks", "arguments",
-}
+// fieldNames are the values of MismatchError.Field, in the order of call.words.
+var fieldNames = []string{"kind", "type", "op", "count", "root", "prescale", "postscale", "manual", "row length", "tag", "ranks"}
 
-// fields words each thing that ranks must agree on, and is empty where the call has the default.
-func (c *call) fields() [len(fieldNames)]string {
-	when := func(set bool, text string) string {
-		if set {
-			return text
-		}
-		return ""
-	}
-	return [...]string{
+// words describes the call to the other ranks, after a mismatch.
+func (c *call) words(rank int) minority.Call {
+	when := minority.When
+	words := minority.Call{Rank: rank, Hidden: fmt.Sprint(c.digest()), Fields: []string{
 		c.kind.String(),
 		cmp.Or(c.object.name, when(c.typ != 0, c.typ.String())),
 		when(c.op != 0, c.op.String()),
@@ -99,33 +91,16 @@ func (c *call) fields() [len(fieldNames)]string {
 		when(c.rowLen != 1, "rows of "+strconv.Itoa(c.rowLen)),
 		when(c.tag != "", "tag "+strconv.Quote(c.tag)),
 		when(c.members != "", "ranks "+c.members),
-		when(c.invalid != nil, "invalid"),
+	}}
+	if c.invalid != nil {
+		words.Reason = c.invalid.Error()
 	}
-}
-
-// account is a rank's call in words, as sent to the others after a mismatch.
-type account struct {
-	Digest uint64
-	Fields [len(fieldNames)]string
-	Reason string // why the arguments are bad
-}
-
-func (a account) String() string {
-	args := slices.DeleteFunc(slices.Clone(a.Fields[1:len(a.Fields)-1]), func(s string) bool { return s == "" })
-	text := a.Fields[0] + "(" + strings.Join(args, ", ") + ")"
-	if a.Reason != "" {
-		text += " [" + a.Reason + "]"
-	}
-	return text
+	return words
 }
 
 // explain gathers every rank's call after the check has failed, and words the error.
 func (m *model) explain(ctx context.Context, c *call) (*MismatchError, error) {
-	own := account{Digest: c.digest(), Fields: c.fields()}
-	if c.invalid != nil {
-		own.Reason = c.invalid.Error()
-	}
-	text, err := codec.Marshal(own)
+	text, err := codec.Marshal(c.words(m.rank))
 	if err != nil {
 		return nil, err
 	}
@@ -137,54 +112,13 @@ func (m *model) explain(ctx context.Context, c *call) (*MismatchError, error) {
 	if err != nil {
 		return nil, err
 	}
-	accounts := make([]account, m.size)
-	for r := range accounts {
-		if accounts[r], err = codec.Unmarshal[account](all.part(r)); err != nil {
+	calls := make([]minority.Call, m.size)
+	for r := range calls {
+		if calls[r], err = codec.Unmarshal[minority.Call](all.part(r)); err != nil {
 			return nil, fmt.Errorf("reading the call of rank %d: %w", r, err)
 		}
 	}
-	return mismatchOf(accounts), nil
-}
-
-// mismatchOf names the ranks outside the largest camp of equal calls.
-func mismatchOf(accounts []account) *MismatchError {
-	var camps [][]int
-	campOf := make(map[uint64]int)
-	for r, a := range accounts {
-		i, seen := campOf[a.Digest]
-		if !seen {
-			i, camps = len(camps), append(camps, nil)
-			campOf[a.Digest] = i
-		}
-		camps[i] = append(camps[i], r)
-	}
-	slices.SortStableFunc(camps, func(a, b []int) int { return len(b) - len(a) })
-	odd := camps
-	if len(camps) > 1 && len(camps[0]) > len(camps[1]) {
-		odd = camps[1:]
-	}
-
-	// Only objects of two types with one name can differ in no field.
-	e := &MismatchError{Field: "type", Ranks: slices.Sorted(slices.Values(slices.Concat(odd...)))}
-	for i, name := range fieldNames {
-		if slices.ContainsFunc(accounts, func(a account) bool { return a.Fields[i] != accounts[0].Fields[i] }) {
-			e.Field = name
-			break
-		}
-	}
-
-	const mostShown = 4
-	var calls []string
-	for _, camp := range slices.Backward(camps[:min(len(camps), mostShown)]) {
-		who := "ranks "
-		if len(camp) == 1 {
-			who = "rank "
-		}
-		calls = append(calls, fmt.Sprint(who, groups.Of(camp...), " called ", accounts[camp[0]]))
-	}
-	if len(camps) > mostShown {
-		calls = append(calls, fmt.Sprintf("%d more calls differ", len(camps)-mostShown))
-	}
-	e.Calls = strings.Join(calls, "; ")
-	return e
+	e := new(MismatchError)
+	e.Field, e.Ranks, e.Calls = minority.Find(fieldNames, calls)
+	return e, nil
 }

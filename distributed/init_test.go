@@ -128,8 +128,8 @@ func TestOptionsOverrideTheEnvironment(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, m.core().check)
 	assert.Equal(t, driver.Config{
-		Job:          driver.Job{Launcher: "WithJob", Rank: 2, Size: 3, Host: "b", Rendezvous: "b:2", Secret: "t"},
-		SharedMemory: true, PeerTimeout: time.Minute, StartTimeout: time.Hour, StallWarning: time.Second,
+		Job:   driver.Job{Launcher: "WithJob", Rank: 2, Size: 3, Host: "b", Rendezvous: "b:2", Secret: "t"},
+		Check: true, SharedMemory: true, PeerTimeout: time.Minute, StartTimeout: time.Hour, StallWarning: time.Second,
 		Logger: given.Logger,
 	}, *given)
 }

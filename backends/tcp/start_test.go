@@ -202,3 +202,12 @@ func TestWithoutTheCheckResultsAreTheSame(t *testing.T) {
 		return m.Barrier(t.Context())
 	}))
 }
+
+var checkOrNot = onRanks("check or not", func(context.Context, distributed.ComputationModel, none) (none, error) { return none{}, nil })
+
+func TestRanksMustAgreeOnWhetherToCheck(t *testing.T) {
+	results, _ := run(t, checkOrNot, 3, none{}, spawn.WithRankEnv(func(rank int) []string { return []string{fmt.Sprint("KOLO_CHECK=", rank/2)} }))
+	for _, r := range results {
+		assert.ErrorContains(t, r.Err, "of ranks 0 and 2, only one has the agreement check on")
+	}
+}

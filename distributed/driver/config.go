@@ -10,6 +10,7 @@ import (
 type Config struct {
 	Job Job
 
+	Check             bool          // whether calls go through the agreement check
 	SharedMemory      bool          // whether ranks of one host may share memory
 	StartTimeout      time.Duration // longest wait for all ranks to start
 	PeerTimeout       time.Duration // silence after which a rank counts as lost

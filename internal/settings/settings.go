@@ -30,7 +30,6 @@ const (
 type Settings struct {
 	driver.Config
 	Backend  string
-	Check    bool
 	LogLevel slog.Level
 }
 
@@ -38,12 +37,12 @@ type Settings struct {
 func Defaults() Settings {
 	return Settings{
 		Config: driver.Config{
+			Check:        true,
 			SharedMemory: true,
 			StartTimeout: 5 * time.Minute,
 			PeerTimeout:  30 * time.Second,
 			StallWarning: time.Minute,
 		},
-		Check:    true,
 		LogLevel: slog.LevelWarn,
 	}
 }
