@@ -85,6 +85,9 @@ func start(ctx context.Context, m distributed.ComputationModel, opts []Option) (
 	return e, nil
 }
 
+// Rank returns this rank's number in the model that the engine runs over.
+func (e *Engine) Rank() int { return e.group.Rank() }
+
 func (e *Engine) nudge() {
 	select {
 	case e.kick <- struct{}{}:

@@ -170,6 +170,15 @@ func (t Tensor) CopyFrom(src Tensor) error {
 	return nil
 }
 
+// Zero sets every element to zero.
+func (t Tensor) Zero() error {
+	if err := t.Err(); err != nil {
+		return err
+	}
+	clear(t.buffer.Bytes())
+	return nil
+}
+
 // String returns the type and the shape, as in "float32[2 3]".
 func (t Tensor) String() string {
 	if err := t.Err(); err != nil {
