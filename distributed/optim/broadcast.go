@@ -1,0 +1,56 @@
+package optim
+
+import (
+	"context"
+	"fmt"
+	"hash/fnv"
+	"slices"
+	"strings"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/async"
+	"github.com/kolo-go/kolo/distributed/tensor"
+)
+
+// BroadcastParams copies root's values over the other ranks'. Parameters match
+// by name, and those of one name by their order. If the ranks' names, types or
+// shapes differ, all get a [*distributed.MismatchError] and nothing is copied.
+func BroadcastParams(ctx context.Context, e *async.Engine, params []Param, root int) error {
+	if e == nil {
+		return invalid("the engine is nil")
+	}
+	params = slices.SortedStableFunc(slices.Values(params), func(a, b Param) int { return strings.Compare(a.Name, b.Name) })
+	values, names := make([]tensor.Tensor, len(params)), fnv.New64a()
+	for i, p := range params {
+		values[i] = p.Value
+		fmt.Fprintf(names, "%q", p.Name)
+	}
+	tag := distributed.Tag(fmt.Sprintf("%d names that hash to %x", len(params), names.Sum64()))
+	if _, err := e.AllReduce("optim:names", tensor.Of[int32](nil), distributed.Sum, tag).Wait(ctx); err != nil {
+		return fmt.Errorf("comparing the names of the parameters: %w", err)
+	}
+	_, err := e.GroupedBroadcast("optim:params", values, root).Wait(ctx)
+	return err
+}
+
+// BroadcastState loads root's state and hyperparameters into the other ranks'
+// optimizers. It does not matter which of them have taken a step.
+func BroadcastState(ctx context.Context, e *async.Engine, o Stateful, root int) error {
+	const name = "optim:state"
+	if e == nil {
+		return invalid("the engine is nil")
+	}
+	if o == nil {
+		_, err := async.Refuse[State](e, name, invalid("the optimizer is nil")).Wait(ctx)
+		return err
+	}
+	var own State
+	if e.Rank() == root {
+		own = o.State()
+	}
+	s, err := async.BroadcastObject(e, name, own, root).Wait(ctx)
+	if err != nil || e.Rank() == root {
+		return err
+	}
+	return o.LoadState(s)
+}

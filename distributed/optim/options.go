@@ -1,0 +1,85 @@
+package optim
+
+import (
+	"log/slog"
+	"math"
+
+	"github.com/kolo-go/kolo/distributed"
+)
+
+// Option is a setting for [NewDistributed]. Ranks must choose alike, except for
+// the backward passes and the logger.
+type Option func(*config)
+
+type config struct {
+	name        string
+	op          distributed.Op
+	compression Compression
+	passes      int
+	predivide   float64
+	groupCount  int
+	groups      [][]string
+	logger      *slog.Logger
+}
+
+// WithName sets the prefix of the names that the engine sees. The default is
+// "grad". Optimizers that reduce at the same time on one engine need different
+// ones, if they have groups or share the name of a parameter.
+func WithName(prefix string) Option { return func(c *config) { c.name = prefix } }
+
+// WithOp sets how gradients are combined. The default is Average.
+//
+// With Adasum each rank steps on its own gradients, with its own optimizer state,
+// and the changes in the weights are combined. All of that happens in [Distributed.Step].
+func WithOp(op distributed.Op) Option { return func(c *config) { c.op = op } }
+
+// WithCompression narrows what is reduced.
+func WithCompression(how Compression) Option { return func(c *config) { c.compression = how } }
+
+// WithBackwardPasses sets how often a gradient is marked ready before it is
+// reduced. The caller adds the passes up in the gradient. The default is 1.
+func WithBackwardPasses(n int) Option { return func(c *config) { c.passes = n } }
+
+// WithPredivide splits an Average: gradients are divided by f before the sum,
+// and multiplied by f/n after it. That keeps a narrow sum in range.
+func WithPredivide(f float64) Option { return func(c *config) { c.predivide = f } }
+
+// WithGroupCount cuts the parameters, in their order, into n groups of nearly
+// equal number. A group is reduced when all its gradients are ready. Zero is no groups.
+func WithGroupCount(n int) Option { return func(c *config) { c.groupCount = n } }
+
+// WithGroups lists the groups by the names of their parameters. One that is in
+// none is reduced by itself.
+func WithGroups(groups ...[]string) Option { return func(c *config) { c.groups = groups } }
+
+// WithLogger sends warnings to l instead of [slog.Default].
+func WithLogger(l *slog.Logger) Option { return func(c *config) { c.logger = l } }
+
+func configure(opts []Option) (config, error) {
+	c := config{name: "grad", op: distributed.Average, passes: 1, predivide: 1}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&c)
+		}
+	}
+	switch {
+	case c.compression > BF16:
+		return c, invalid("%v is unknown", c.compression)
+	case c.predivide <= 0 || math.IsNaN(c.predivide) || math.IsInf(c.predivide, 0):
+		return c, invalid("the predivide factor is %v, and must be finite and above 0", c.predivide)
+	case c.predivide != 1 && c.op != distributed.Average:
+		return c, invalid("a predivide factor needs Average, not %v", c.op)
+	case c.groupCount < 0:
+		return c, invalid("cannot make %d groups", c.groupCount)
+	case c.groupCount > 0 && len(c.groups) > 0:
+		return c, invalid("groups are given both by count and by name")
+	}
+	return c, checkPasses(c.passes)
+}
+
+func checkPasses(n int) error {
+	if n < 1 {
+		return invalid("a step needs at least 1 backward pass, not %d", n)
+	}
+	return nil
+}
