@@ -1,0 +1,242 @@
+package hvd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/async"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/minority"
+)
+
+// ProcessSet is some of the job's ranks, which can run collectives among
+// themselves once the set is registered. It belongs to one instance at a time, so
+// ranks that share a process each make their own.
+type ProcessSet struct {
+	ranks groups.Set
+	state atomic.Pointer[registration]
+}
+
+// registration is what a set has from when it is added until it is removed or its instance shuts down.
+type registration struct {
+	set    *ProcessSet
+	owner  *Instance
+	id     int
+	ranks  groups.Set
+	model  distributed.ComputationModel
+	engine *async.Engine // nil on an outsider
+}
+
+// NewProcessSet returns a set of global ranks, for [WithProcessSets] or [AddProcessSet].
+func NewProcessSet(ranks ...int) *ProcessSet { return &ProcessSet{ranks: groups.Of(ranks...)} }
+
+func (s *ProcessSet) registered() *registration {
+	if s == nil {
+		return nil
+	}
+	return s.state.Load()
+}
+
+func (s *ProcessSet) members() groups.Set {
+	if r := s.registered(); r != nil {
+		return r.ranks
+	} else if s != nil {
+		return s.ranks
+	}
+	return groups.Set{}
+}
+
+// Ranks returns the members' global ranks, in ascending order.
+func (s *ProcessSet) Ranks() []int { return s.members().Ranks() }
+
+// ID returns the set's number, which is 0 for the global set and -1 for one that is not registered.
+func (s *ProcessSet) ID() int {
+	if r := s.registered(); r != nil {
+		return r.id
+	}
+	return -1
+}
+
+// Size returns the number of members, or 0 if the set is not registered.
+func (s *ProcessSet) Size() int {
+	if r := s.registered(); r != nil {
+		return r.ranks.Len()
+	}
+	return 0
+}
+
+// Rank returns this rank's position in the set, or -1 if it is outside or the set is not registered.
+func (s *ProcessSet) Rank() int {
+	if r := s.registered(); r != nil {
+		return r.model.Rank()
+	}
+	return -1
+}
+
+// Included reports whether the set is registered and this rank is a member.
+func (s *ProcessSet) Included() bool { return s.Rank() >= 0 }
+
+// String lists the members, as in "{0, 2-5}".
+func (s *ProcessSet) String() string { return "{" + s.members().String() + "}" }
+
+// GlobalProcessSet returns the set of all ranks.
+func (h *Instance) GlobalProcessSet() *ProcessSet {
+	if h == nil {
+		return nil
+	}
+	return h.global
+}
+
+// AddProcessSet registers a set, and returns it. Every rank calls it with the same
+// members, outsiders too. It is an error if a set with those members is registered.
+func (h *Instance) AddProcessSet(ctx context.Context, set *ProcessSet) (*ProcessSet, error) {
+	if !h.IsInitialized() {
+		return nil, ErrNotInitialized
+	}
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	err := h.agree(ctx, "AddProcessSet", set.String(), h.checkNew(set))
+	if err == nil {
+		err = h.register(ctx, set, set.ranks)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("hvd: adding the process set %v: %w", set, err)
+	}
+	return set, nil
+}
+
+// RemoveProcessSet unregisters a set and frees its id. Every rank calls it with the
+// same set, once its calls on that set are done: those still pending fail. It
+// returns false for the global set and for one that is not registered.
+func (h *Instance) RemoveProcessSet(ctx context.Context, set *ProcessSet) (bool, error) {
+	if !h.IsInitialized() {
+		return false, ErrNotInitialized
+	}
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	r := set.registered()
+	known := r != nil && r.owner == h
+	if err := h.agree(ctx, "RemoveProcessSet", set.String()+minority.When(!known, " not registered"), nil); err != nil {
+		return false, fmt.Errorf("hvd: removing the process set %v: %w", set, err)
+	}
+	if !known || set == h.global {
+		return false, nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.IsInitialized() {
+		return false, ErrNotInitialized
+	}
+	h.sets[r.id] = nil
+	return true, r.release()
+}
+
+// checkNew says why a set cannot be added.
+func (h *Instance) checkNew(set *ProcessSet) error {
+	if err := set.members().Validate(h.world.WorldSize()); err != nil {
+		return invalid("%w", err)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, r := range h.sets {
+		if r != nil && r.ranks.Equal(set.members()) {
+			return invalid("process set %d already has these ranks", r.id)
+		}
+	}
+	if set.registered() != nil {
+		return errShared
+	}
+	return nil
+}
+
+var errShared = invalid("the ProcessSet belongs to another instance: each rank needs its own")
+
+// register gives a set its group, its engine and the lowest free id. All ranks call it.
+func (h *Instance) register(ctx context.Context, set *ProcessSet, ranks groups.Set) error {
+	model, err := h.world.NewGroup(ctx, ranks)
+	if err != nil {
+		return err
+	}
+	r := &registration{set: set, owner: h, ranks: ranks, model: model}
+	if model.Rank() >= 0 {
+		if r.engine, err = async.New(ctx, model, h.engineOpts...); err != nil {
+			return errors.Join(err, r.release())
+		}
+	}
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.IsInitialized() {
+		return errors.Join(ErrNotInitialized, r.release())
+	}
+	if r.id = slices.Index(h.sets, nil); r.id < 0 {
+		r.id, h.sets = len(h.sets), append(h.sets, nil)
+	}
+	if !set.state.CompareAndSwap(nil, r) {
+		return errors.Join(errShared, r.release())
+	}
+	h.sets[r.id] = r
+	h.follow(r)
+	return nil
+}
+
+func (r *registration) release() (err error) {
+	r.set.state.CompareAndSwap(r, nil)
+	if r.engine != nil {
+		err = r.engine.Close()
+	}
+	return errors.Join(err, r.model.Close())
+}
+
+// member returns the registration of a set that holds this rank. The nil set is the global one.
+func (h *Instance) member(set *ProcessSet) (*registration, error) {
+	if !h.IsInitialized() {
+		return nil, ErrNotInitialized
+	}
+	if set == nil {
+		set = h.global
+	}
+	switch r := set.registered(); {
+	case r == nil:
+		return nil, fmt.Errorf("hvd: %w", invalid("the process set %v is not registered", set))
+	case r.owner != h:
+		return nil, fmt.Errorf("hvd: %w", errShared)
+	case r.engine == nil:
+		return nil, fmt.Errorf("hvd: rank %d and the process set %v: %w", h.Rank(), set, distributed.ErrNotMember)
+	default:
+		return r, nil
+	}
+}
+
+// agree fails on all ranks unless all are making the same change and none has a
+// problem. It goes through the engine, where a rank that has joined answers too.
+func (h *Instance) agree(ctx context.Context, function, sets string, problem error) error {
+	global, err := h.member(nil)
+	if err != nil {
+		return err
+	}
+	own := minority.Call{Rank: global.model.Rank(), Fields: []string{function, sets}}
+	if problem != nil {
+		own.Reason = problem.Error()
+	}
+	all, err := async.AllGatherObject(global.engine, "hvd.process_sets", own).Wait(ctx)
+	if err != nil {
+		return err
+	}
+	if len(all) < global.ranks.Len() {
+		return fmt.Errorf("%w under Join: every rank must call %s", distributed.ErrUnsupported, function)
+	}
+	differs := func(c minority.Call) bool {
+		return !slices.Equal(c.Fields, own.Fields) || (c.Reason == "") != (problem == nil)
+	}
+	if !slices.ContainsFunc(all, differs) {
+		return problem
+	}
+	mismatch := new(distributed.MismatchError)
+	mismatch.Field, mismatch.Ranks, mismatch.Calls = minority.Find([]string{"kind", "ranks"}, all)
+	return errors.Join(problem, mismatch)
+}
