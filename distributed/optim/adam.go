@@ -70,6 +70,8 @@ func (o *Adam) Step() error {
 }
 
 // adapt rounds every product, as descend does.
+//
+//nolint:unconvert // the conversions round
 func adapt[T float](c AdamConfig, step int64, p Param, mean, square tensor.Tensor) {
 	size := T(c.LR / (1 - math.Pow(c.Betas[0], float64(step))))
 	correction := T(math.Sqrt(1 - math.Pow(c.Betas[1], float64(step))))

@@ -72,6 +72,8 @@ func (o *SGD) Step() error {
 
 // descend rounds every product, so that no processor fuses it with a sum and
 // unlike hosts keep equal weights.
+//
+//nolint:unconvert // the conversions round
 func descend[T float](c SGDConfig, p Param, velocity tensor.Tensor, first bool) {
 	lr, momentum, gain, decay := T(c.LR), T(c.Momentum), T(1-c.Dampening), T(c.WeightDecay)
 	if first {
