@@ -63,17 +63,33 @@ func TestRefusesRunsThatDidOtherWork(t *testing.T) {
 	}
 }
 
+func TestWorkloadsNameTheColumns(t *testing.T) {
+	says := func(workload string) contender {
+		return contender{name: "says " + workload, command: func(job) (env, argv []string) {
+			return nil, []string{"echo", `{"ranks":2,"size":8,"time_us":3,"workload":"` + workload + `"}`}
+		}}
+	}
+	got, err := race(t.Context(), testJob(t, "-rounds 1 -horovod d -workloads small"), []contender{says("small"), says("many")}, io.Discard)
+	assert.ErrorContains(t, err, `it measured the workloads ["many"], not ["small"]`)
+	assert.Contains(t, got.markdown(), "|  | small |\n| --- | ---: |\n| says small | 3.00 |\n| says many | failed |\n")
+}
+
 func TestBadFlags(t *testing.T) {
 	for flags, want := range map[string]string{
-		"-collective barrier,scan": `no collective "scan"`,
-		"-transports udp":          `no transport "udp"`,
-		"-sizes 1X":                `"1X" is not a size`,
-		"-rounds 0":                "at least 2 ranks and 1 round",
-		"extra":                    `"extra" is not a flag`,
+		"-collective barrier,scan":  `no collective "scan"`,
+		"-transports udp":           `no transport "udp"`,
+		"-sizes 1X":                 `"1X" is not a size`,
+		"-rounds 0":                 "at least 2 ranks and 1 round",
+		"-workloads many":           "needs -horovod",
+		"-horovod d -sizes 8":       "does not go with",
+		"-horovod d -workloads vgg": `no workload "vgg"`,
+		"extra":                     `"extra" is not a flag`,
 	} {
 		_, err := parse(strings.Fields(flags))
 		assert.ErrorContains(t, err, want)
 	}
-	_, err := build(t.Context(), t.TempDir(), []string{"lam"})
+	_, err := build(t.Context(), t.TempDir(), options{peers: []string{"lam"}})
 	assert.ErrorContains(t, err, "peer lam: choose from openmpi, mpich")
+	_, err = build(t.Context(), t.TempDir(), options{horovod: t.TempDir()})
+	assert.ErrorContains(t, err, "finding Horovod in")
 }

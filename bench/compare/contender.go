@@ -61,19 +61,27 @@ func (c contender) run(ctx context.Context, j job) ([]bench.Result, error) {
 }
 
 // build compiles Kolo and a timing program for each peer into dir.
-func build(ctx context.Context, dir string, peers []string) ([]contender, error) {
+func build(ctx context.Context, dir string, o options) ([]contender, error) {
 	const module = "github.com/kolo-go/kolo"
 	root, err := output(ctx, nil, "go", "list", "-m", "-f", "{{.Dir}}", module)
 	if err != nil {
 		return nil, err
 	}
-	if peers == nil {
+	peers := o.peers
+	if peers == nil && o.horovod == "" {
 		if peers = installedMPIs(); peers == nil {
 			return nil, errors.New("found no MPI: install openmpi-bin and libopenmpi-dev, or name one with -peers")
 		}
 	}
 	program := filepath.Join(dir, "kolo")
 	all := []contender{kolo("Kolo", program, false), kolo("Kolo with Alloc", program, true)}
+	if o.horovod != "" {
+		more, err := horovod(ctx, o.horovod, filepath.Join(root, "bench", "horovod", "bench.py"), o.ranks)
+		if err != nil {
+			return nil, fmt.Errorf("finding Horovod in %s: %w", o.horovod, err)
+		}
+		all = append(all, more...)
+	}
 	for i, spec := range peers {
 		peer, err := buildMPI(ctx, spec, filepath.Join(root, "bench", "mpi", "bench.c"), filepath.Join(dir, fmt.Sprint("mpibench", i)))
 		if err != nil {
@@ -91,9 +99,13 @@ func kolo(name, program string, alloc bool) contender {
 		if j.transport == sockets {
 			env[2] = "KOLO_SHM=0"
 		}
+		what := "--sizes=" + strings.Join(j.sizeArgs(), ",")
+		if j.workloads != nil {
+			what = "--workload=" + strings.Join(j.workloads, ",")
+		}
 		return env, []string{
 			program, "run", "-np", strconv.Itoa(j.ranks), "--no-tag",
-			program, "bench", "--json", "--collective", j.collective, "--sizes", strings.Join(j.sizeArgs(), ","),
+			program, "bench", "--json", "--collective", j.collective, what,
 			"--time", j.budget.String(), fmt.Sprint("--alloc=", alloc),
 		}
 	}}

@@ -1,7 +1,8 @@
-// Command compare times Kolo beside MPI libraries on this host, and prints
+// Command compare times Kolo beside MPI libraries or Horovod on this host, and prints
 // Markdown tables of the medians and their ratios. Run it inside the repository:
 //
 //	go run ./bench/compare -sizes 8,64K,16M -peers openmpi
+//	go run ./bench/compare -horovod DIR
 package main
 
 import (
@@ -27,6 +28,8 @@ const (
 
 type options struct {
 	collectives, transports, peers []string
+	horovod                        string   // the directory of its environment
+	workloads                      []string // nil without horovod
 	sizes                          []int
 	ranks, rounds                  int
 	budget, timeout                time.Duration
@@ -54,13 +57,21 @@ func parse(args []string) (o options, err error) {
 	transports := flags.String("transports", shm+","+sockets, "a `list` of transports")
 	peers := flags.String("peers", "", "a `list` of MPIs: openmpi, mpich, or NAME=DIR for the mpicc and mpirun in DIR\n"+
 		"(default: those of the first two that are installed)")
+	flags.StringVar(&o.horovod, "horovod", "", "time named allreduces beside the Horovod whose environment is `DIR`, in place of the MPIs")
+	workloads := flags.String("workloads", strings.Join(bench.Workloads(), ","), "a `list` of workloads for -horovod")
 	flags.IntVar(&o.ranks, "ranks", 2, "the number of ranks")
 	flags.IntVar(&o.rounds, "rounds", 5, "how often each program runs")
 	flags.DurationVar(&o.budget, "time", 200*time.Millisecond, "how long a run measures each size")
 	flags.DurationVar(&o.timeout, "timeout", time.Minute, "how long one run may take")
 	_ = flags.Parse(args) // it exits on an error
+	given := map[string]bool{}
+	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
 
 	switch {
+	case o.horovod != "" && (given["collective"] || given["sizes"] || given["peers"]):
+		return o, errors.New("-horovod does not go with -collective, -sizes or -peers")
+	case o.horovod == "" && given["workloads"]:
+		return o, errors.New("-workloads needs -horovod")
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("%q is not a flag", flags.Arg(0))
 	case o.ranks < 2 || o.rounds < 1:
@@ -73,8 +84,11 @@ func parse(args []string) (o options, err error) {
 	if *peers != "" {
 		o.peers = strings.Split(*peers, ",")
 	}
+	if o.horovod != "" {
+		o.workloads = strings.Split(strings.ToLower(*workloads), ",")
+	}
 	for _, name := range o.collectives {
-		config := bench.Config{Collective: name, Type: "float32", Op: "sum", Sizes: o.sizes, Budget: o.budget}
+		config := bench.Config{Collective: name, Type: "float32", Op: "sum", Sizes: o.sizes, Workloads: o.workloads, Budget: o.budget}
 		if err := config.Validate(); err != nil {
 			return o, err
 		}
@@ -94,7 +108,7 @@ func run(ctx context.Context, o options, stdout, progress io.Writer) error {
 		return err
 	}
 	defer os.RemoveAll(dir) //nolint:errcheck // it holds only what was built
-	all, err := build(ctx, dir, o.peers)
+	all, err := build(ctx, dir, o)
 	if err != nil {
 		return err
 	}

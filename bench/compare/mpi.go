@@ -41,25 +41,36 @@ func buildMPI(ctx context.Context, spec, source, program string) (contender, err
 		return contender{}, fmt.Errorf("choose from %s, or give NAME=DIR", strings.Join(debianMPIs, ", "))
 	}
 
-	about, err := output(ctx, nil, mpirun, "--version")
+	settings, version, err := identify(ctx, mpirun)
 	if err != nil {
 		return contender{}, err
-	}
-	settings := openMPI
-	if strings.Contains(about, "HYDRA") {
-		settings = mpich
-	} else if !strings.Contains(about, "Open MPI") && !strings.Contains(about, "OpenRTE") {
-		return contender{}, errors.New(mpirun + " is neither Open MPI's nor MPICH's")
 	}
 	if _, err := output(ctx, nil, mpicc, "-O2", "-o", program, source, "-lm"); err != nil {
 		return contender{}, err
 	}
-	name += " " + regexp.MustCompile(`\d+(\.\d+)+`).FindString(about)
-	return contender{name: name, peer: true, command: func(j job) (env, argv []string) {
+	return contender{name: name + " " + version, peer: true, command: func(j job) (env, argv []string) {
 		env, flags := settings(j.transport, j.ranks > runtime.NumCPU())
 		return env, slices.Concat([]string{mpirun, "-np", strconv.Itoa(j.ranks)}, flags,
 			[]string{program, j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs())
 	}}, nil
+}
+
+// mpiSettings gives a launcher's variables and flags. Ranks are bound to cores unless they are oversubscribed.
+type mpiSettings func(transport string, oversubscribed bool) (env, flags []string)
+
+// identify asks a launcher which MPI it belongs to.
+func identify(ctx context.Context, mpirun string) (settings mpiSettings, version string, err error) {
+	about, err := output(ctx, nil, mpirun, "--version")
+	version = regexp.MustCompile(`\d+(\.\d+)+`).FindString(about)
+	switch {
+	case err != nil:
+		return nil, "", err
+	case strings.Contains(about, "HYDRA"):
+		return mpich, version, nil
+	case strings.Contains(about, "Open MPI") || strings.Contains(about, "OpenRTE"):
+		return openMPI, version, nil
+	}
+	return nil, "", errors.New(mpirun + " is neither Open MPI's nor MPICH's")
 }
 
 // openMPI returns the settings of Open MPI 4 and 5. All traffic stays on loopback.

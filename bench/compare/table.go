@@ -27,15 +27,18 @@ type row struct {
 // add records one run, if it did the same work as the others.
 func (t *table) add(i int, c contender, results []bench.Result) error {
 	var sizes []int
+	var workloads []string
 	for _, r := range results {
 		if r.Ranks != t.job.ranks {
 			return fmt.Errorf("its world had %d ranks, not %d", r.Ranks, t.job.ranks)
 		}
-		sizes = append(sizes, r.Size)
+		sizes, workloads = append(sizes, r.Size), append(workloads, r.Workload)
 	}
 	switch {
 	case sizes == nil:
 		return errors.New("it printed no result")
+	case t.job.workloads != nil && !slices.Equal(workloads, t.job.workloads):
+		return fmt.Errorf("it measured the workloads %q, not %q", workloads, t.job.workloads)
 	case t.columns == nil:
 		t.columns = sizes
 	case !slices.Equal(sizes, t.columns):
@@ -62,7 +65,12 @@ func (t table) markdown() string {
 		b.WriteString("\n")
 	}
 	fmt.Fprintf(&b, "%s, %s, %d ranks: microseconds, median of %d rounds\n\n", t.job.collective, t.job.transport, t.job.ranks, t.job.rounds)
-	line("", func(c int) string { return bench.FormatSize(t.columns[c]) })
+	line("", func(c int) string {
+		if t.job.workloads != nil {
+			return t.job.workloads[c]
+		}
+		return bench.FormatSize(t.columns[c])
+	})
 	line("---", func(int) string { return "---:" })
 
 	var ours, peers []row

@@ -33,6 +33,10 @@ func benchCommand() *cli.Command {
 			&cli.StringFlag{Name: "max", Value: "64M", Usage: "the largest `SIZE`"},
 			&cli.FloatFlag{Name: "factor", Value: 2, Usage: "each size is `F` times the one before"},
 			&cli.StringFlag{Name: "sizes", Usage: "a `LIST` of sizes in place of the range, as in 8,1K,1M"},
+			&cli.StringFlag{
+				Name:  "workload",
+				Usage: "time named allreduces on the async engine in place of sizes: a `LIST` out of " + strings.Join(bench.Workloads(), ","),
+			},
 			&cli.BoolFlag{Name: "alloc", Usage: "take the slices from distributed.Alloc"},
 			&cli.DurationFlag{Name: "time", Value: 200 * time.Millisecond, Usage: "measure each size for `TIME`"},
 			&cli.IntFlag{
@@ -54,6 +58,9 @@ func runBench(ctx context.Context, cmd *cli.Command) error {
 		Collective: cmd.String("collective"), Type: cmd.String("type"), Op: cmd.String("op"), Root: cmd.Int("root"),
 		Sizes: sizes, Alloc: cmd.Bool("alloc"), Budget: cmd.Duration("time"), Iterations: cmd.Int("iterations"),
 	}
+	if cmd.IsSet("workload") {
+		config.Workloads = strings.Split(cmd.String("workload"), ",")
+	}
 	if err := cmp.Or(err, config.Validate()); err != nil {
 		return usageError(cmd, err)
 	}
@@ -73,8 +80,12 @@ func runBench(ctx context.Context, cmd *cli.Command) error {
 }
 
 func benchSizes(cmd *cli.Command) ([]int, error) {
+	ranged := cmd.IsSet("min") || cmd.IsSet("max") || cmd.IsSet("factor")
+	if cmd.IsSet("workload") && (ranged || cmd.IsSet("sizes")) {
+		return nil, errors.New("--workload does not go with --sizes, --min, --max or --factor")
+	}
 	if cmd.IsSet("sizes") {
-		if cmd.IsSet("min") || cmd.IsSet("max") || cmd.IsSet("factor") {
+		if ranged {
 			return nil, errors.New("--sizes does not go with --min, --max or --factor")
 		}
 		return bench.ParseSizes(cmd.String("sizes"))

@@ -49,20 +49,29 @@ func TestBenchTable(t *testing.T) {
 		` +1024 +512 +bfloat16 +max( +[\d.]+){4}\n +4096 .*\n +16384 .*\n$`, l.stdout.String())
 }
 
+func TestBenchWorkloads(t *testing.T) {
+	l := launchBench(t, "2", "--workload small,many --time 1ms")
+	require.Zero(t, l.finish(), &l.stderr)
+	assert.Regexp(t, `\n +8 +2 +float32 +sum( +[\d.]+){4}  # small, tensors: 1\n +1024000 .*  # many, tensors: 1000\n$`, l.stdout.String())
+}
+
 func TestBenchBadInput(t *testing.T) {
 	for flags, want := range map[string]string{
-		"--collective scan":     `no collective "scan": choose from allreduce, `,
-		"--type float":          `no type "float"`,
-		"--op bitor":            "bitor does not take float32",
-		"--sizes 8,,9":          `"" is not a size`,
-		"--sizes 8 --max 1K":    "--sizes does not go with",
-		"--min 2K --max 1K":     "2 KiB, is above the largest",
-		"--factor 1":            "must be above 1",
-		"--time 0s":             "must be positive",
-		"--iterations -1":       "must not be negative",
-		"--root 1":              "root 1 is not among",
-		"--collective sendrecv": "at least 2 ranks",
-		"allgather":             `"allgather" is not an option`,
+		"--collective scan":                   `no collective "scan": choose from allreduce, `,
+		"--type float":                        `no type "float"`,
+		"--op bitor":                          "bitor does not take float32",
+		"--sizes 8,,9":                        `"" is not a size`,
+		"--sizes 8 --max 1K":                  "--sizes does not go with",
+		"--min 2K --max 1K":                   "2 KiB, is above the largest",
+		"--factor 1":                          "must be above 1",
+		"--time 0s":                           "must be positive",
+		"--iterations -1":                     "must not be negative",
+		"--workload vgg":                      `no workload "vgg": choose from small, many, resnet50`,
+		"--workload many --min 8":             "--workload does not go with",
+		"--workload many --collective reduce": "made of allreduces",
+		"--root 1":                            "root 1 is not among",
+		"--collective sendrecv":               "at least 2 ranks",
+		"allgather":                           `"allgather" is not an option`,
 	} {
 		l := newLauncher(t, strings.Fields("bench "+flags)...).start()
 		assert.Equal(t, 2, l.finish(), flags)

@@ -1,8 +1,8 @@
 // Package bench times collectives, and checks the results of the calls it times.
 //
 // A workload says what to call and what must come of it. The timing loop, which
-// knows no collective, runs any workload in batches. The program in bench/mpi
-// follows the same method: change the two together.
+// knows no collective, runs any workload in batches. The programs in bench/mpi
+// and bench/horovod follow the same method: change them together.
 package bench
 
 import (
@@ -29,6 +29,9 @@ type Config struct {
 	Sizes      []int  // bytes in the whole vector; a barrier has none
 	Alloc      bool   // whether slices come from [distributed.Alloc]
 
+	// Workloads are some of [Workloads]. If there are any, they are measured in place of Sizes.
+	Workloads []string
+
 	Budget     time.Duration // how long to measure each size; warming up takes a fifth more
 	Iterations int           // if positive, the number of calls to time instead
 }
@@ -36,6 +39,8 @@ type Config struct {
 // Result is the measurement of one size.
 type Result struct {
 	Collective string `json:"collective"`
+	Workload   string `json:"workload,omitempty"`
+	Tensors    int    `json:"tensors,omitempty"` // in the workload
 	Type       string `json:"type,omitempty"`
 	Op         string `json:"op,omitempty"`
 	Backend    string `json:"backend"`
@@ -59,14 +64,21 @@ func (c Config) Validate() error {
 	if err := cmp.Or(errCollective, errType, errOp); err != nil {
 		return err
 	}
+	for _, name := range c.Workloads {
+		if _, err := find("workload", steps, name); err != nil {
+			return err
+		}
+	}
 	switch {
+	case len(c.Workloads) > 0 && coll.kind != allReduce:
+		return fmt.Errorf("a workload is made of allreduces, not of %s", coll.name)
 	case coll.reduces && !op.Takes(elem.Type):
 		return fmt.Errorf("op %s does not take %s", c.Op, c.Type)
 	case c.Budget <= 0:
 		return fmt.Errorf("the time for each size is %v, and must be positive", c.Budget)
 	case c.Iterations < 0:
 		return fmt.Errorf("the number of iterations is %d, and must not be negative", c.Iterations)
-	case coll.kind != barrier && (len(c.Sizes) == 0 || slices.Min(c.Sizes) < 0):
+	case coll.kind != barrier && len(c.Workloads) == 0 && (len(c.Sizes) == 0 || slices.Min(c.Sizes) < 0):
 		return errors.New("there must be at least one size, and none negative")
 	}
 	return nil
@@ -95,6 +107,9 @@ func Run(ctx context.Context, m distributed.ComputationModel, c Config, report f
 	} else {
 		op = 0
 	}
+	if len(c.Workloads) > 0 {
+		return runNamed(ctx, m, c, r, report)
+	}
 	if coll.kind == barrier {
 		c.Sizes, r.Type = []int{0}, ""
 	}
@@ -109,18 +124,27 @@ func Run(ctx context.Context, m distributed.ComputationModel, c Config, report f
 		if err != nil {
 			return err
 		}
-		t, err := measure(ctx, m, w, c.Budget, c.Iterations)
-		w.release()
-		if err != nil {
+		if err := r.measure(ctx, m, w, c); err != nil {
 			return fmt.Errorf("%s of %d bytes: %w", coll.name, r.Size, err)
 		}
-		r.Micros, r.Calls, r.Batches = t.nanos/1e3, t.calls, t.batches
-		r.AlgBW = float64(r.Size) / t.nanos
-		r.BusBW = r.AlgBW * coll.busFactor(n)
 		if err := report(r); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// measure times w, releases it, and fills in r's figures.
+func (r *Result) measure(ctx context.Context, m distributed.ComputationModel, w workload, c Config) error {
+	defer w.release()
+	t, err := measure(ctx, m, w, c.Budget, c.Iterations)
+	if err != nil {
+		return err
+	}
+	coll, _ := find("collective", collectives, c.Collective)
+	r.Micros, r.Calls, r.Batches = t.nanos/1e3, t.calls, t.batches
+	r.AlgBW = float64(r.Size) / t.nanos
+	r.BusBW = r.AlgBW * coll.busFactor(r.Ranks)
 	return nil
 }
 

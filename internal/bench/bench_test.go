@@ -12,6 +12,7 @@ import (
 
 	"github.com/kolo-go/kolo/backends/inproc"
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/async"
 )
 
 func config(collective string, sizes ...int) Config {
@@ -55,6 +56,41 @@ func TestSizesAndBandwidths(t *testing.T) {
 			assert.Equal(t, []int{1, 0}, []int{got[1].Count, got[2].Count}, name)
 		}
 	}
+}
+
+func TestWorkloads(t *testing.T) {
+	c := config("allreduce")
+	c.Workloads = []string{"many", "small"}
+	var got [][]any
+	for _, r := range results(t, 3, c) {
+		got = append(got, []any{r.Workload, r.Tensors, r.Size, r.Batches})
+	}
+	assert.Equal(t, [][]any{{"many", 1000, 1000 << 10, minBatches}, {"small", 1, 8, minBatches}}, got)
+
+	count := 0
+	for _, shape := range resNet50() {
+		count += product(shape)
+	}
+	assert.Equal(t, []int{161, 25_557_032}, []int{len(resNet50()), count})
+}
+
+func TestWorkloadThatSkipsATensorIsWrong(t *testing.T) {
+	require.NoError(t, inproc.Run(t.Context(), 2, func(ctx context.Context, m distributed.ComputationModel) error {
+		e, err := async.New(ctx, m)
+		if err != nil {
+			return err
+		}
+		elem, _ := find("type", elements, "float32")
+		w, err := elem.prepare(m, call{kind: allReduce, op: distributed.Sum, count: 7})
+		if err != nil {
+			return err
+		}
+		w.call = step{"short", [][]int{{2, 3}}}.call(e, w.result, distributed.Sum)
+		_, _, err = batch(ctx, m, w, 2, time.Now())
+		assert.ErrorIs(t, err, ErrWrong)
+		assert.ErrorContains(t, err, "element 6 is")
+		return e.Close()
+	}))
 }
 
 func TestIterationsBeyondOverflow(t *testing.T) {

@@ -107,6 +107,7 @@ func (a arithmetic[T]) prepare(m distributed.ComputationModel, c call) (workload
 	return workload{
 		call:    caller(m, c, in, result),
 		limit:   limit,
+		result:  distributed.BufferOf(result),
 		release: func() { freeIn(); freeOut() },
 		reset: func() {
 			if c.kind != allReduce && c.kind != reduce {

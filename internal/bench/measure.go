@@ -23,6 +23,7 @@ type workload struct {
 	check   func(calls int) error // judges the outputs after so many calls since reset
 	limit   int                   // the most calls that may follow one reset, the same on all ranks
 	release func()
+	result  distributed.Buffer // what check judges
 }
 
 // timing is the median over batches of the slowest rank's time for one call.

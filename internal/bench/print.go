@@ -26,8 +26,12 @@ func Table(w io.Writer) func(Result) error {
 				fmt.Sprintf(columns, "size", "count", "type", "redop", "time", "algbw", "busbw", "calls") +
 				fmt.Sprintf(columns, "(B)", "(elements)", "", "", "(us)", "(GB/s)", "(GB/s)", "(timed)")
 		}
-		_, err := fmt.Fprintf(w, "%s%12d %12d %9s %8s %11.2f %8.2f %8.2f %9d\n", heading,
-			r.Size, r.Count, cmp.Or(r.Type, "none"), cmp.Or(r.Op, "none"), r.Micros, r.AlgBW, r.BusBW, r.Calls)
+		note := ""
+		if r.Workload != "" {
+			note = fmt.Sprintf("  # %s, tensors: %d", r.Workload, r.Tensors)
+		}
+		_, err := fmt.Fprintf(w, "%s%12d %12d %9s %8s %11.2f %8.2f %8.2f %9d%s\n", heading,
+			r.Size, r.Count, cmp.Or(r.Type, "none"), cmp.Or(r.Op, "none"), r.Micros, r.AlgBW, r.BusBW, r.Calls, note)
 		return err
 	}
 }
