@@ -9,45 +9,6 @@ import (
 	"github.com/kolo-go/kolo/distributed/driver"
 )
 
-// CallOption modifies one call. Ranks must agree on the options as on the other arguments.
-type CallOption struct {
-	which  optionKind
-	factor float64
-	rowLen int
-	tag    string
-}
-
-type optionKind uint8
-
-const (
-	optionPrescale optionKind = iota + 1
-	optionPostscale
-	optionManual
-	optionRowLen
-	optionTag
-)
-
-// Prescale multiplies each rank's input to a reduction by f. It multiplies in
-// float32 for floats of up to 32 bits and otherwise in float64, and converts
-// back, truncating integers. A factor of 1 is skipped.
-func Prescale(f float64) CallOption { return CallOption{which: optionPrescale, factor: f} }
-
-// Postscale multiplies the result of a reduction by f, as [Prescale] does the input.
-func Postscale(f float64) CallOption { return CallOption{which: optionPostscale, factor: f} }
-
-// Manual reduces by gathering the inputs in chunks and folding them in rank
-// order, with 16-bit floats summed in float32 and rounded once. It is slower,
-// and gives the same bits on every backend and layout.
-func Manual() CallOption { return CallOption{which: optionManual} }
-
-// RowLen says that the elements are rows of k, which must stay whole: every
-// length must be a multiple of k, and what Kolo divides it divides between rows.
-func RowLen(k int) CallOption { return CallOption{which: optionRowLen, rowLen: k} }
-
-// Tag names a call. It catches ranks that make calls of the same shape in
-// different orders, as when they range over a map.
-func Tag(s string) CallOption { return CallOption{which: optionTag, tag: s} }
-
 // absent is the count of a call whose lengths may differ, and the root of one that has none.
 const absent = math.MinInt
 
@@ -71,21 +32,8 @@ type call struct {
 // describe fills in a call on elements of type t.
 func (c *call) describe(k kind, t Type, opts []CallOption) {
 	c.kind, c.typ, c.count, c.root = k, t, absent, absent
-	c.prescale, c.postscale, c.rowLen = 1, 1, 1
-	for i := range opts {
-		switch opt := &opts[i]; opt.which {
-		case optionPrescale:
-			c.prescale = opt.factor
-		case optionPostscale:
-			c.postscale = opt.factor
-		case optionManual:
-			c.manual = true
-		case optionRowLen:
-			c.rowLen = opt.rowLen
-		case optionTag:
-			c.tag = opt.tag
-		}
-	}
+	o := ReadCallOptions(opts...)
+	c.prescale, c.postscale, c.manual, c.rowLen, c.tag = o.Prescale, o.Postscale, o.Manual, o.RowLen, o.Tag
 	switch {
 	case t.Size() == 0 && !kinds[k].untyped:
 		c.reject("the buffer has no element type")

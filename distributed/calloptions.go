@@ -1,5 +1,44 @@
 package distributed
 
+// CallOption modifies one call. Ranks must agree on the options as on the other arguments.
+type CallOption struct {
+	which  optionKind
+	factor float64
+	rowLen int
+	tag    string
+}
+
+type optionKind uint8
+
+const (
+	optionPrescale optionKind = iota + 1
+	optionPostscale
+	optionManual
+	optionRowLen
+	optionTag
+)
+
+// Prescale multiplies each rank's input to a reduction by f. It multiplies in
+// float32 for floats of up to 32 bits and otherwise in float64, and converts
+// back, truncating integers. A factor of 1 is skipped.
+func Prescale(f float64) CallOption { return CallOption{which: optionPrescale, factor: f} }
+
+// Postscale multiplies the result of a reduction by f, as [Prescale] does the input.
+func Postscale(f float64) CallOption { return CallOption{which: optionPostscale, factor: f} }
+
+// Manual reduces by gathering the inputs in chunks and folding them in rank
+// order, with 16-bit floats summed in float32 and rounded once. It is slower,
+// and gives the same bits on every backend and layout.
+func Manual() CallOption { return CallOption{which: optionManual} }
+
+// RowLen says that the elements are rows of k, which must stay whole: every
+// length must be a multiple of k, and what Kolo divides it divides between rows.
+func RowLen(k int) CallOption { return CallOption{which: optionRowLen, rowLen: k} }
+
+// Tag names a call. It catches ranks that make calls of the same shape in
+// different orders, as when they range over a map.
+func Tag(s string) CallOption { return CallOption{which: optionTag, tag: s} }
+
 // CallOptions is what a list of [CallOption] comes to, for packages that wrap the collectives.
 type CallOptions struct {
 	Prescale, Postscale float64
@@ -10,9 +49,22 @@ type CallOptions struct {
 
 // ReadCallOptions applies options to the defaults. It does not judge their values.
 func ReadCallOptions(opts ...CallOption) CallOptions {
-	var c call
-	c.describe(kindAllReduce, TypeOf[float32](), opts)
-	return CallOptions{c.prescale, c.postscale, c.manual, c.rowLen, c.tag}
+	o := CallOptions{Prescale: 1, Postscale: 1, RowLen: 1}
+	for i := range opts {
+		switch opt := &opts[i]; opt.which {
+		case optionPrescale:
+			o.Prescale = opt.factor
+		case optionPostscale:
+			o.Postscale = opt.factor
+		case optionManual:
+			o.Manual = true
+		case optionRowLen:
+			o.RowLen = opt.rowLen
+		case optionTag:
+			o.Tag = opt.tag
+		}
+	}
+	return o
 }
 
 // Validate returns the error that a reduction of elements of type t would give for these options and op.

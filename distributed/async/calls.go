@@ -20,6 +20,9 @@ type Parts struct {
 
 // AllReduce reduces t in place, and gives t.
 func (e *Engine) AllReduce(name string, t tensor.Tensor, op distributed.Op, opts ...distributed.CallOption) *Handle[tensor.Tensor] {
+	if h := e.repeat(name, t, op, distributed.ReadCallOptions(opts...)); h != nil {
+		return h
+	}
 	return submit(e, reduction(negotiate.AllReduce, name, []tensor.Tensor{t}, op, opts), oneTensor)
 }
 
@@ -107,7 +110,7 @@ func Refuse[T any](e *Engine, name string, cause error) *Handle[T] {
 func (e *Engine) Join(ctx context.Context) (last int, err error) {
 	op := describe(negotiate.Refused, "Join", nil)
 	e.enqueue(op, true)
-	h := Handle[int]{op: op, result: func(op *operation) (int, error) { return op.last, nil }}
+	h := Handle[int]{op: op, result: func(op *operation) (int, error) { return op.left, nil }}
 	return h.Wait(ctx)
 }
 
@@ -145,8 +148,8 @@ func (op *operation) reject(format string, args ...any) {
 
 func describe(kind negotiate.Kind, name string, ts []tensor.Tensor) *operation {
 	op := &operation{
-		request: negotiate.Request{Name: name, Kind: kind, Options: noOptions, Tensors: make([]negotiate.Spec, len(ts))},
-		tensors: ts, done: make(chan struct{}),
+		request: &negotiate.Request{Name: name, Kind: kind, Options: noOptions, Tensors: make([]negotiate.Spec, len(ts))},
+		tensors: ts, details: new(details),
 	}
 	ragged := kind == negotiate.AllGather || kind == negotiate.AllToAll
 	if ragged {

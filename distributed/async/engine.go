@@ -5,14 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/groups"
-	"github.com/kolo-go/kolo/internal/negotiate"
 )
 
 // Engine runs one rank's named collectives. Its methods may be called from any goroutine.
@@ -28,10 +25,11 @@ type Engine struct {
 	stopped chan struct{}
 
 	mu      sync.Mutex
-	pending map[string]*operation
+	names   map[string]*name
 	queue   []*operation // not yet seen by the engine's goroutine
 	join    *operation
 	unnamed int
+	sweepAt int // the number of names at which idle ones are forgotten
 	failure error
 }
 
@@ -77,7 +75,7 @@ func start(ctx context.Context, m distributed.ComputationModel, opts []Option) (
 		return nil, errors.Join(err, group.Close())
 	}
 	e := &Engine{
-		config: cfg, group: group, pending: make(map[string]*operation),
+		config: cfg, group: group, names: make(map[string]*name),
 		kick: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	e.bell = newBell(bellGroup, e.nudge)
@@ -93,53 +91,6 @@ func (e *Engine) nudge() {
 	case e.kick <- struct{}{}:
 	default:
 	}
-}
-
-// enqueue hands a call, or a Join, to the engine's goroutine.
-func (e *Engine) enqueue(op *operation, join bool) {
-	op.engine, op.submitted = e, time.Now()
-	r := &op.request
-	e.mu.Lock()
-	if r.Name == "" && e.join == nil {
-		e.unnamed++
-		r.Name, r.Once = "noname."+strconv.Itoa(e.unnamed), true
-	}
-	err := e.failure
-	switch {
-	case err != nil:
-	case e.join != nil:
-		err = fmt.Errorf("%w: this rank is in Join", distributed.ErrBusy)
-	case join:
-		e.join, e.queue = op, append(e.queue, op)
-	case e.pending[r.Name] != nil:
-		err = ErrDuplicateName
-	default:
-		e.pending[r.Name], e.queue = op, append(e.queue, op)
-	}
-	e.mu.Unlock()
-	if err != nil {
-		e.finish(op, err)
-		return
-	}
-	e.nudge()
-}
-
-// finish ends a call, and frees its name.
-func (e *Engine) finish(op *operation, err error) {
-	r := &op.request
-	if err != nil && r.Kind == negotiate.Refused {
-		op.err = fmt.Errorf("kolo: %q on rank %d: %w", r.Name, e.group.Rank(), err)
-	} else if err != nil {
-		op.err = fmt.Errorf("kolo: %v %q on rank %d: %w", r.Kind, r.Name, e.group.Rank(), err)
-	}
-	e.mu.Lock()
-	if e.pending[r.Name] == op {
-		delete(e.pending, r.Name)
-	} else if e.join == op {
-		e.join, e.unnamed = nil, 0 // ranks that joined early counted fewer
-	}
-	e.mu.Unlock()
-	close(op.done)
 }
 
 // stop makes err the engine's failure unless it has one, and returns that.

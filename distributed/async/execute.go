@@ -15,17 +15,20 @@ import (
 
 // task is a decision, with this rank's call unless it has joined.
 type task struct {
-	negotiate.Decision
+	*negotiate.Decision
 	op *operation
 }
 
 // execute runs a round's decisions, and ends each call as soon as its tensors are through.
 func (l *loop) execute(ctx context.Context, decisions []negotiate.Decision) error {
-	tasks := make([]task, len(decisions))
+	tasks := slices.Grow(l.tasks, len(decisions))[:len(decisions)]
+	l.tasks = tasks[:0]
+	defer clear(tasks)
+	rank := l.group.Rank()
 	l.mu.Lock()
-	for i, d := range decisions {
-		if tasks[i].Decision = d; !d.Joined.Contains(l.group.Rank()) {
-			tasks[i].op = l.pending[d.Request.Name]
+	for i := range decisions {
+		if tasks[i].Decision = &decisions[i]; !decisions[i].Joined.Contains(rank) {
+			tasks[i].op = l.names[decisions[i].Request.Name].pending.Load()
 		}
 	}
 	l.mu.Unlock()

@@ -1,9 +1,11 @@
 package async
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed/tensor"
@@ -11,20 +13,40 @@ import (
 )
 
 // operation is a submitted call. Once it is queued only the engine's goroutine
-// touches it, until done is closed.
+// touches it, until it has ended. A step makes thousands, so it is kept small.
 type operation struct {
-	engine    *Engine // nil if it failed before it was queued
-	request   negotiate.Request
-	invalid   error // this rank's own reason, with its type
-	submitted time.Time
+	engine  *Engine            // nil if it failed before it was queued
+	request *negotiate.Request // shared with earlier calls that were the same
+	name    *name
 
 	tensors []tensor.Tensor // the inputs, each replaced by its result
-	rows    [][]int         // for each tensor, the rows for each rank, and then from each
-	left    int             // tensors that have not been transferred
-	last    int             // the result of Join
+	one     [1]tensor.Tensor
+	left    int // tensors that have not been transferred; for Join, its result
+	*details
 
 	err  error
-	done chan struct{}
+	done atomic.Pointer[chan struct{}] // nil until it has ended or somebody waits
+}
+
+// details are what a repeated allreduce does without.
+type details struct {
+	invalid   error   // this rank's own reason, with its type
+	rows      [][]int // for each tensor, the rows for each rank, and then from each
+	submitted time.Time
+}
+
+var (
+	noDetails = new(details)
+	ended     = make(chan struct{})
+)
+
+func init() { close(ended) }
+
+func (op *operation) end(err error) {
+	op.err = err
+	if waiting := op.done.Swap(&ended); waiting != nil {
+		close(*waiting)
+	}
 }
 
 // Handle stands for a call that was submitted. Its methods may be called from
@@ -32,62 +54,55 @@ type operation struct {
 type Handle[T any] struct {
 	op     *operation
 	result func(*operation) (T, error)
-
-	once  sync.Once
-	value T
-	err   error
 }
 
 // Done returns a channel that is closed when the call has ended, well or not.
-func (h *Handle[T]) Done() <-chan struct{} { return h.op.done }
+func (h *Handle[T]) Done() <-chan struct{} {
+	if h.op.done.Load() == nil {
+		h.op.done.CompareAndSwap(nil, new(make(chan struct{})))
+	}
+	return *h.op.done.Load()
+}
 
 // Poll reports whether the call has ended.
-func (h *Handle[T]) Poll() bool {
-	select {
-	case <-h.op.done:
-		return true
-	default:
-		return false
-	}
-}
+func (h *Handle[T]) Poll() bool { return h.op.done.Load() == &ended }
 
 // Wait returns the call's result, once the engine no longer touches its tensors.
 // As with any collective, giving up on the context breaks the engine and the other
 // ranks are told. To stop waiting without that, select on [Handle.Done].
 func (h *Handle[T]) Wait(ctx context.Context) (T, error) {
-	if ctx != nil && !h.Poll() {
+	if !h.Poll() {
 		select {
-		case <-h.op.done:
-		case <-ctx.Done():
+		case <-h.Done():
+		case <-cmp.Or(ctx, context.Background()).Done():
 			h.op.engine.Abort(fmt.Errorf("gave up on %q: %w", h.op.request.Name, ctx.Err()))
+			<-h.Done()
 		}
 	}
-	<-h.op.done
-	h.once.Do(func() {
-		if h.err = h.op.err; h.err == nil {
-			h.value, h.err = h.result(h.op)
-		}
-	})
-	return h.value, h.err
+	if h.op.err != nil {
+		return *new(T), h.op.err
+	}
+	return h.result(h.op)
 }
 
 // Then returns a handle on the same call whose result is f of h's. The first
 // Wait on it runs f, unless the call failed.
 func Then[T, U any](h *Handle[T], f func(T) (U, error)) *Handle[U] {
-	return &Handle[U]{op: h.op, result: func(*operation) (U, error) {
-		v, err := h.Wait(context.Background())
+	once := sync.OnceValues(func() (U, error) {
+		v, err := h.result(h.op)
 		if err != nil {
 			return *new(U), err
 		}
 		return f(v)
-	}}
+	})
+	return &Handle[U]{h.op, func(*operation) (U, error) { return once() }}
 }
 
 // Failed returns a handle that has already ended with err, for a call that concerns no other rank.
 func Failed[T any](err error) *Handle[T] {
-	op := &operation{err: err, done: make(chan struct{})}
-	close(op.done)
-	return &Handle[T]{op: op, result: nothing[T]}
+	op := new(operation)
+	op.end(err)
+	return &Handle[T]{op, nothing[T]}
 }
 
 func nothing[T any](*operation) (zero T, _ error) { return zero, nil }

@@ -3,8 +3,6 @@ package async
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed"
@@ -21,6 +19,7 @@ type loop struct {
 	state    *negotiate.State
 	round    int64 // the number of the next, from 1
 	spare    []*operation
+	tasks    []task
 	timer    *time.Timer
 	overdue  *time.Timer   // rings the bell for a round that others have not come to
 	backoff  time.Duration // between rounds, where there is no bell
@@ -54,15 +53,15 @@ func (e *Engine) run() {
 	_ = e.group.Close() // Engine.Close reports its error
 	e.bell.close()
 
+	e.finishJoin(-1, err)
 	e.mu.Lock()
-	ops := slices.Collect(maps.Values(e.pending))
-	if e.queue = nil; e.join != nil {
-		ops = append(ops, e.join)
+	defer e.mu.Unlock()
+	for _, n := range e.names {
+		if op := n.pending.Load(); op != nil {
+			e.finish(op, err)
+		}
 	}
-	e.mu.Unlock()
-	for _, op := range ops {
-		e.finish(op, err)
-	}
+	e.names, e.queue = nil, nil
 }
 
 // admit passes the queue to the negotiation, and returns the engine's failure if it has one.
@@ -71,11 +70,12 @@ func (l *loop) admit() error {
 	ops, join, failure := l.queue, l.join, l.failure
 	l.queue = l.spare
 	l.mu.Unlock()
+	now := time.Now()
 	for _, op := range ops {
 		if op == join {
 			l.state.Join()
 		} else {
-			l.state.Submit(&op.request, op.submitted)
+			l.state.Submit(op.request, now)
 		}
 	}
 	clear(ops)
@@ -152,11 +152,7 @@ func (l *loop) runRound() error {
 		}
 	}
 	if outcome.LastJoin >= 0 {
-		l.mu.Lock()
-		join := l.join
-		l.mu.Unlock()
-		join.last = outcome.LastJoin
-		l.finish(join, nil)
+		l.finishJoin(outcome.LastJoin, nil)
 	}
 	if outcome.GiveUp {
 		if err := stallError(l.state.Stalls(), time.Now()); err != nil {

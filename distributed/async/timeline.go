@@ -157,7 +157,7 @@ func (tr *trace) record(task task, i int) {
 		switch {
 		case task.Joined.Contains(rank):
 			continue
-		case rank == tr.engine.group.Rank():
+		case rank == tr.engine.group.Rank() && !task.op.submitted.IsZero():
 			a.end = task.op.submitted
 		case task.Arrivals != nil:
 			a.end = task.Arrivals[rank]

@@ -109,6 +109,9 @@ func (t Tensor) Len() int { return t.buffer.Len() }
 // Shape returns the dimensions, in a new slice.
 func (t Tensor) Shape() []int { return slices.Clone(t.shape) }
 
+// HasShape reports whether t has exactly these dimensions.
+func (t Tensor) HasShape(shape []int) bool { return slices.Equal(t.shape, shape) }
+
 // Reshape returns a tensor over the same memory. No dimensions make a scalar.
 func (t Tensor) Reshape(shape ...int) Tensor {
 	if t.Err() != nil {

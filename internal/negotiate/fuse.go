@@ -13,27 +13,35 @@ type Fusion struct {
 
 // fusible is what tensors must share to travel together.
 type fusible struct {
-	kind    Kind
-	typ     distributed.Type
-	op      distributed.Op
-	root    int
-	options distributed.CallOptions
-	joined  string
+	kind                Kind
+	typ                 distributed.Type
+	op                  distributed.Op
+	manual              bool
+	root                int
+	prescale, postscale float64
+	joined              string
 }
 
 // Batches arranges the tensors of the decisions that run into transfers. Tensors
 // keep their order, except that one may move up into an earlier transfer.
 func (f Fusion) Batches(decisions []Decision) [][]Part {
-	type open struct{ batch, bytes int }
+	type open struct {
+		key          fusible
+		batch, bytes int
+	}
 	var batches [][]Part
-	opened := make(map[fusible]open)
-	for i, d := range decisions {
+	var o *open // the last that was used, which is mostly the next too
+	opened := make(map[fusible]*open)
+	for i := range decisions {
+		d := &decisions[i]
+		r := d.Request
 		if d.Err != nil {
 			continue
 		}
-		r := d.Request
-		key := fusible{kind: r.Kind, op: r.Op, root: r.Root, options: r.Options, joined: d.Joined.String()}
-		key.options.Tag = ""
+		key := fusible{r.Kind, 0, r.Op, r.Options.Manual, r.Root, r.Options.Prescale, r.Options.Postscale, ""}
+		if d.Joined.Len() > 0 {
+			key.joined = d.Joined.String()
+		}
 		fuses := r.Kind == Broadcast || r.Kind == AllReduce && r.Op != distributed.Adasum // which weighs each tensor by itself
 		for j, spec := range r.Tensors {
 			part, size := Part{i, j}, spec.Bytes()
@@ -41,12 +49,14 @@ func (f Fusion) Batches(decisions []Decision) [][]Part {
 				batches = append(batches, []Part{part})
 				continue
 			}
-			key.typ = spec.Type
-			o, ok := opened[key]
-			if !ok || o.bytes+size > f.Threshold {
-				o, batches = open{batch: len(batches)}, append(batches, nil)
+			if key.typ = spec.Type; o == nil || o.key != key {
+				o = opened[key]
 			}
-			batches[o.batch], opened[key] = append(batches[o.batch], part), open{o.batch, o.bytes + size}
+			if o == nil || o.bytes+size > f.Threshold {
+				o, batches = &open{key: key, batch: len(batches)}, append(batches, nil)
+				opened[key] = o
+			}
+			batches[o.batch], o.bytes = append(batches[o.batch], part), o.bytes+size
 		}
 	}
 	return batches

@@ -78,19 +78,21 @@ type State struct {
 	holdings bool // some rank holds a cached request
 
 	// This rank's own.
-	cached  map[int]held // by slot
-	unsaid  []held
-	joining bool
-	giveUp  bool
-	news    bool
-	votes   []uint64
+	cached    []held   // by slot
+	holds     []uint64 // a bit for each of them
+	decisions []Decision
+	unsaid    []held
+	joining   bool
+	giveUp    bool
+	news      bool
+	votes     []uint64
 }
 
 // New returns the state of a rank. All ranks use the same cache capacity, where 0 is no cache.
 func New(rank, size, capacity int) *State {
 	return &State{
 		rank: rank, size: size, cache: cache{capacity: capacity, index: make(map[string]int)},
-		table: make(map[string]*entry), cached: make(map[int]held),
+		table: make(map[string]*entry),
 	}
 }
 
@@ -99,7 +101,8 @@ func New(rank, size, capacity int) *State {
 func (s *State) Submit(r *Request, now time.Time) {
 	s.news = true
 	if i, ok := s.cache.index[r.Name]; ok && r.matches(s.cache.slots[i].request) {
-		s.cached[i] = held{r, now}
+		s.cached[i], s.cache.slots[i].request = held{r, now}, r // the same, and next time it may be the very same
+		s.holds[i/64] |= 1 << (i % 64)
 	} else {
 		s.unsaid = append(s.unsaid, held{r, now})
 	}
@@ -114,16 +117,21 @@ func (s *State) Join() {
 // Expose announces the cached requests that this rank has held since a time that
 // old accepts. That puts them in the table, which knows who is missing.
 func (s *State) Expose(old func(since time.Time) bool) {
-	for _, i := range slices.Sorted(maps.Keys(s.cached)) {
-		if old(s.cached[i].since) {
+	for i, h := range s.cached {
+		if h.request != nil && old(h.since) {
 			s.unsay(i)
 		}
 	}
 }
 
+func (s *State) release(slot int) {
+	s.cached[slot] = held{}
+	s.holds[slot/64] &^= 1 << (slot % 64)
+}
+
 func (s *State) unsay(slot int) {
-	if h, ok := s.cached[slot]; ok {
-		delete(s.cached, slot)
+	if h := s.cached[slot]; h.request != nil {
+		s.release(slot)
 		s.unsaid, s.news = append(s.unsaid, h), true
 	}
 }
@@ -150,9 +158,9 @@ func (s *State) Vote() []uint64 {
 			all[i] = ^uint64(0)
 		}
 	}
-	for i := range s.cached {
-		all[i/64] |= 1 << (i % 64)
-		none[i/64] &^= 1 << (i % 64)
+	for i, bits := range s.holds {
+		all[i] |= bits
+		none[i] &^= bits
 	}
 	if s.votes[0] = 1; len(s.unsaid) > 0 || s.joining || s.giveUp {
 		s.votes[0] = 0
@@ -160,20 +168,22 @@ func (s *State) Vote() []uint64 {
 	return s.votes
 }
 
-// Tally decides the cached requests. If more is true, the round goes on with Announce and Hear.
+// Tally decides the cached requests, in memory that the next round reuses.
+// If more is true, the round goes on with Announce and Hear.
 func (s *State) Tally() (o Outcome, more bool) {
 	words := len(s.votes) / 2
-	o.LastJoin, s.holdings = -1, false
+	o.Decisions, o.LastJoin, s.holdings = s.decisions[:0], -1, false
 	for w, all := range s.votes[1 : 1+words] {
 		some := ^s.votes[1+words+w]
 		s.holdings = s.holdings || some&^all != 0
 		for ready := all & some; ready != 0; ready &= ready - 1 {
 			i := 64*w + bits.TrailingZeros64(ready)
 			s.cache.slots[i].used = true
-			delete(s.cached, i)
+			s.release(i)
 			o.Decisions = append(o.Decisions, decide(s.cache.slots[i].request, s.joined))
 		}
 	}
+	s.decisions = o.Decisions
 	return o, s.votes[0] == 0
 }
 
@@ -253,7 +263,12 @@ func (s *State) conclude(name string) Decision {
 		if i := s.cache.victim(); i >= 0 {
 			s.evict(i)
 		}
-		s.cache.add(e.first)
+		if s.cache.add(e.first); len(s.cache.slots) > len(s.cached) {
+			s.cached = append(s.cached, held{})
+		}
+		if len(s.cached) > 64*len(s.holds) {
+			s.holds = append(s.holds, 0)
+		}
 	}
 	return d
 }

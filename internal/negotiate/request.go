@@ -62,15 +62,19 @@ type Request struct {
 	Invalid string // why the arguments are bad, if they are
 }
 
+// SameOptions is ==, except that it compares the scales by their bits.
+func SameOptions(a, b distributed.CallOptions) bool {
+	return math.Float64bits(a.Prescale) == math.Float64bits(b.Prescale) && math.Float64bits(a.Postscale) == math.Float64bits(b.Postscale) &&
+		a.Manual == b.Manual && a.RowLen == b.RowLen && a.Tag == b.Tag
+}
+
 func (r *Request) matches(other *Request) bool {
-	a, b := r.Options, other.Options
-	return r.Kind == other.Kind && r.Op == other.Op && r.Root == other.Root && (r.Invalid == "") == (other.Invalid == "") &&
-		math.Float64bits(a.Prescale) == math.Float64bits(b.Prescale) && math.Float64bits(a.Postscale) == math.Float64bits(b.Postscale) &&
-		a.Manual == b.Manual && a.Tag == b.Tag &&
+	return r == other || r.Kind == other.Kind && r.Op == other.Op && r.Root == other.Root &&
+		(r.Invalid == "") == (other.Invalid == "") && SameOptions(r.Options, other.Options) &&
 		slices.EqualFunc(r.Tensors, other.Tensors, func(a, b Spec) bool { return a.Type == b.Type && slices.Equal(a.Shape, b.Shape) })
 }
 
-var fieldNames = []string{"kind", "tensors", "type", "op", "shape", "root", "prescale", "postscale", "manual", "tag"}
+var fieldNames = []string{"kind", "tensors", "type", "op", "shape", "root", "prescale", "postscale", "manual", "row length", "tag"}
 
 func (r *Request) words(rank int) minority.Call {
 	var types, shapes []string
@@ -92,6 +96,7 @@ func (r *Request) words(rank int) minority.Call {
 		when(o.Prescale != 1, fmt.Sprint("prescale ", o.Prescale)),
 		when(o.Postscale != 1, fmt.Sprint("postscale ", o.Postscale)),
 		when(o.Manual, "manual"),
+		when(o.RowLen != 1, fmt.Sprint("rows of ", o.RowLen)),
 		when(o.Tag != "", "tag "+strconv.Quote(o.Tag)),
 	}}
 }

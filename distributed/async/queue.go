@@ -1,0 +1,115 @@
+package async
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/tensor"
+	"github.com/kolo-go/kolo/internal/negotiate"
+)
+
+// name is what this rank knows of a name that it has used.
+type name struct {
+	last    *negotiate.Request
+	pending atomic.Pointer[operation] // the call that has the name now
+}
+
+// repeat submits an allreduce that is the same as the last call of its name, and
+// so needs no checks and no new request. For any other it returns nil.
+func (e *Engine) repeat(label string, t tensor.Tensor, reduce distributed.Op, options distributed.CallOptions) *Handle[tensor.Tensor] {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	n := e.names[label]
+	if n == nil || n.pending.Load() != nil || e.failure != nil || e.join != nil || e.timeline.Load() != nil {
+		return nil
+	}
+	r := n.last
+	if r.Kind != negotiate.AllReduce || r.Op != reduce || !negotiate.SameOptions(r.Options, options) || r.Invalid != "" ||
+		len(r.Tensors) != 1 || t.Err() != nil || t.Type() != r.Tensors[0].Type || !t.HasShape(r.Tensors[0].Shape) {
+		return nil
+	}
+	both := new(struct {
+		handle Handle[tensor.Tensor]
+		op     operation
+	})
+	op := &both.op
+	op.engine, op.request, op.details, op.one[0], op.tensors = e, r, noDetails, t, op.one[:]
+	both.handle = Handle[tensor.Tensor]{op, oneTensor}
+	e.push(op, n)
+	return &both.handle
+}
+
+// enqueue hands a call, or a Join, to the engine's goroutine.
+func (e *Engine) enqueue(op *operation, join bool) {
+	op.engine, op.submitted = e, time.Now()
+	r := op.request
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if r.Name == "" && e.join == nil {
+		e.unnamed++
+		r.Name, r.Once = "noname."+strconv.Itoa(e.unnamed), true
+	}
+	n := e.names[r.Name]
+	switch {
+	case e.failure != nil:
+		e.finish(op, e.failure)
+	case e.join != nil:
+		e.finish(op, fmt.Errorf("%w: this rank is in Join", distributed.ErrBusy))
+	case join:
+		e.join = op
+		e.push(op, new(name))
+	case n == nil:
+		e.push(op, e.newName(r.Name))
+	case n.pending.Load() != nil:
+		e.finish(op, ErrDuplicateName)
+	default:
+		e.push(op, n)
+	}
+}
+
+// newName also forgets the idle names, once there are many more than the cache holds.
+func (e *Engine) newName(label string) *name {
+	if len(e.names) >= max(e.sweepAt, 2*e.CacheCapacity) {
+		maps.DeleteFunc(e.names, func(_ string, n *name) bool { return n.pending.Load() == nil })
+		e.sweepAt = 2 * len(e.names)
+	}
+	n := new(name)
+	e.names[label] = n
+	return n
+}
+
+func (e *Engine) push(op *operation, n *name) {
+	op.name, n.last = n, op.request
+	n.pending.Store(op)
+	if e.queue = append(e.queue, op); len(e.queue) == 1 {
+		e.nudge()
+	}
+}
+
+// finish ends a call, and frees its name.
+func (e *Engine) finish(op *operation, err error) {
+	if r := op.request; err != nil && r.Kind == negotiate.Refused {
+		err = fmt.Errorf("kolo: %q on rank %d: %w", r.Name, e.group.Rank(), err)
+	} else if err != nil {
+		err = fmt.Errorf("kolo: %v %q on rank %d: %w", r.Kind, r.Name, e.group.Rank(), err)
+	}
+	if op.name != nil {
+		op.name.pending.Store(nil)
+	}
+	op.end(err)
+}
+
+// finishJoin ends this rank's Join, if it is in one.
+func (e *Engine) finishJoin(last int, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.join != nil {
+		e.join.left = last
+		e.finish(e.join, err)
+		e.join, e.unnamed = nil, 0 // ranks that joined early counted fewer
+	}
+}
