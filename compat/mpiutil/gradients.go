@@ -1,0 +1,116 @@
+package mpiutil
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/kolo-go/kolo/compat/internal/agree"
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/optim"
+	"github.com/kolo-go/kolo/distributed/tensor"
+)
+
+// GroupConfig holds the settings of [Comm.GroupAllReduce]. Ranks must choose alike.
+type GroupConfig struct {
+	// Buckets lists substrings for each bucket. A gradient goes to the first bucket
+	// with one that is in its name, and the last takes all the rest. Nil is one bucket.
+	Buckets [][]string
+	// Cast makes gradients travel and add up in 16 bits.
+	Cast optim.Compression
+	// Comms is the number of communicators that reduce buckets at once. Zero is 2.
+	Comms int
+	// PreReduce sums within each node first, so that one rank of each crosses the network.
+	PreReduce bool
+	// Mean divides the sum by the number of ranks.
+	Mean bool
+}
+
+// bucket is gradients that travel as one vector.
+type bucket struct {
+	index int // in GroupConfig.Buckets
+	typ   distributed.Type
+	grads []tensor.Tensor
+}
+
+// GroupAllReduce replaces each gradient, a tensor of floats, by its sum over all
+// ranks. The gradients of a bucket travel as one vector for each type, and the
+// communicators take the vectors in turn. Communicators are made when first needed.
+//
+// A lost rank or the end of the context leaves the gradients undefined, and breaks
+// the communicators.
+func (c *Comm) GroupAllReduce(ctx context.Context, grads []Variable, config GroupConfig) error {
+	const call = "GroupAllReduce"
+	if !c.claimLanes() {
+		return wrap(call, distributed.ErrBusy)
+	}
+	defer c.releaseLanes()
+
+	config.Comms = cmp.Or(config.Comms, 2)
+	sorted, words, err := byName(grads)
+	buckets, bad := config.sort(sorted)
+	words = append(words, fmt.Sprintf("buckets %q, cast %v, %d comms, prereduce %t, mean %t",
+		config.Buckets, config.Cast, config.Comms, config.PreReduce, config.Mean))
+	if err := c.check(ctx, call, words, cmp.Or(err, bad)); err != nil {
+		return wrap(call, err)
+	}
+	lanes, err := c.lanesFor(ctx, min(config.Comms, len(buckets)), config.PreReduce)
+	if err != nil {
+		return wrap(call, err)
+	}
+	scale := 1.0
+	if config.Mean {
+		scale /= float64(c.Size())
+	}
+
+	var running sync.WaitGroup
+	var failure sync.Once
+	for i, l := range lanes {
+		running.Go(func() {
+			for b := i; b < len(buckets); b += len(lanes) {
+				if cause := l.reduce(ctx, buckets[b], scale); cause != nil {
+					failure.Do(func() { err = cause })
+					l.abort(cause)
+					return
+				}
+			}
+		})
+	}
+	running.Wait()
+	return wrap(call, err)
+}
+
+// sort puts gradients into buckets, in the order of Buckets and then of type.
+func (config GroupConfig) sort(grads []Variable) ([]bucket, error) {
+	if config.Comms < 1 {
+		return nil, agree.Invalid("the number of communicators is %d", config.Comms)
+	}
+	var buckets []bucket
+	for _, g := range grads {
+		if !g.Tensor.Type().IsFloat() {
+			return nil, agree.Invalid("the gradient %q is %v, not floats", g.Name, g.Tensor)
+		}
+		sample, _ := config.Cast.Compress(tensor.Zeros(g.Tensor.Type(), []int{0}))
+		if err := sample.Err(); err != nil {
+			return nil, err
+		}
+		index := slices.IndexFunc(config.Buckets, func(parts []string) bool {
+			return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(g.Name, part) })
+		})
+		if index < 0 {
+			index = len(config.Buckets) - 1
+		}
+		want := bucket{index: index, typ: sample.Type()}
+		i, found := slices.BinarySearchFunc(buckets, want, func(a, b bucket) int {
+			return cmp.Or(cmp.Compare(a.index, b.index), cmp.Compare(a.typ, b.typ))
+		})
+		if !found {
+			buckets = slices.Insert(buckets, i, want)
+		}
+		buckets[i].grads = append(buckets[i].grads, g.Tensor)
+	}
+	return buckets, nil
+}

@@ -1,0 +1,94 @@
+package mpiutil
+
+import (
+	"context"
+	"errors"
+
+	"github.com/kolo-go/kolo/distributed"
+)
+
+// lane is a communicator. With a node, across holds the first rank of each node,
+// and otherwise all ranks.
+type lane struct{ node, across distributed.ComputationModel }
+
+func (l lane) reduce(ctx context.Context, b bucket, scale float64) (err error) {
+	flat := flatten(b.typ, b.grads)
+	if l.node != nil {
+		err = distributed.AllReduceBuffer(ctx, l.node, flat.Buffer(), distributed.Sum)
+	}
+	if err == nil && l.across.Rank() >= 0 {
+		err = distributed.AllReduceBuffer(ctx, l.across, flat.Buffer(), distributed.Sum, distributed.Postscale(scale))
+	}
+	if err == nil && l.node != nil {
+		err = distributed.BroadcastBuffer(ctx, l.node, flat.Buffer(), 0)
+	}
+	for i, part := range cut(flat, b.grads) {
+		if err == nil {
+			err = b.grads[i].CopyFrom(part)
+		}
+	}
+	return err
+}
+
+// abort passes a failure on to ranks that wait in the lane's other group.
+func (l lane) abort(cause error) {
+	if l.node != nil {
+		l.node.Abort(cause)
+	}
+	l.across.Abort(cause)
+}
+
+func (c *Comm) claimLanes() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	busy := c.reducing
+	c.reducing = true
+	return !busy
+}
+
+func (c *Comm) releaseLanes() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reducing = false
+}
+
+// lanesFor returns n lanes, and makes those that are missing. The caller has claimed them.
+func (c *Comm) lanesFor(ctx context.Context, n int, preReduce bool) ([]lane, error) {
+	// On one node, or with one rank a node, the two steps come to one.
+	preReduce = preReduce && c.NumNodes() > 1 && c.NumNodes() < c.Size()
+	if c.lanes == nil {
+		c.lanes = make(map[bool][]lane)
+	}
+	for len(c.lanes[preReduce]) < n {
+		var l lane
+		var err error
+		color := 0
+		if preReduce {
+			color = -c.LocalRank() // a negative color joins no group
+			l.node, err = c.split(ctx, c.NodeRank())
+		}
+		if err == nil {
+			l.across, err = c.split(ctx, color)
+		}
+		if err != nil {
+			return nil, err
+		}
+		c.lanes[preReduce] = append(c.lanes[preReduce], l)
+	}
+	return c.lanes[preReduce][:n], nil
+}
+
+// split makes a group that Close will close.
+func (c *Comm) split(ctx context.Context, color int) (distributed.ComputationModel, error) {
+	g, err := c.model.Split(ctx, color)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil, errors.Join(distributed.ErrClosed, g.Close())
+	}
+	c.groups = append(c.groups, g)
+	return g, nil
+}

@@ -1,0 +1,197 @@
+package mpiutil
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kolo-go/kolo/compat/internal/agree"
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/tensor"
+)
+
+// The default limits on a chunk, in bytes.
+const (
+	SyncLimit = 256 << 20 // of what is synced or broadcast
+	MapLimit  = 512 << 20 // of MapFlatChunked
+)
+
+// Variable is a named tensor: a weight, or its gradient. Ranks may list variables
+// in any order, but no name twice.
+type Variable struct {
+	Name   string
+	Tensor tensor.Tensor
+}
+
+// byName returns vars sorted, the words by which ranks compare them, and what is wrong with them.
+func byName(vars []Variable) (sorted []Variable, words []string, err error) {
+	sorted = slices.SortedFunc(slices.Values(vars), func(a, b Variable) int { return strings.Compare(a.Name, b.Name) })
+	for i, v := range sorted {
+		if err := v.Tensor.Err(); err != nil {
+			return nil, nil, fmt.Errorf("%q: %w", v.Name, err)
+		}
+		if i > 0 && v.Name == sorted[i-1].Name {
+			return nil, nil, agree.Invalid("the name %q is given twice", v.Name)
+		}
+		words = append(words, fmt.Sprintf("%q %v", v.Name, v.Tensor))
+	}
+	return sorted, words, nil
+}
+
+// Option is a setting for the calls that work in chunks. Ranks must choose alike.
+type Option struct{ limit *int }
+
+// Limit sets the most bytes in a chunk.
+func Limit(bytes int) Option { return Option{&bytes} }
+
+func limitOf(opts []Option, limit int) (int, error) {
+	for _, opt := range opts {
+		if opt.limit != nil {
+			limit = *opt.limit
+		}
+	}
+	if limit < 1 {
+		return 0, agree.Invalid("the limit is %d bytes, and must be at least 1", limit)
+	}
+	return limit, nil
+}
+
+// packing is variables that all ranks have agreed on, as one stream of bytes.
+type packing struct {
+	call  string
+	vars  []Variable
+	limit int
+}
+
+func (c *Comm) pack(ctx context.Context, call string, vars []Variable, opts []Option, own error, args ...string) (packing, error) {
+	sorted, words, err := byName(vars)
+	limit, badLimit := limitOf(opts, SyncLimit)
+	args = slices.Concat(args, words, []string{fmt.Sprint("limit ", limit)})
+	return packing{call, sorted, limit}, c.check(ctx, call, args, cmp.Or(own, err, badLimit))
+}
+
+// each runs move on every chunk, in place. Only a chunk that spans variables is copied.
+func (p packing) each(move func(chunk []byte, tag distributed.CallOption) error) error {
+	var pieces [][]byte
+	var scratch []byte
+	size, chunks := 0, 0
+	flush := func() error {
+		chunks++
+		tag := distributed.Tag(fmt.Sprint(p.call, " chunk ", chunks))
+		if len(pieces) == 1 {
+			return move(pieces[0], tag)
+		}
+		scratch = slices.Grow(scratch[:0], size)
+		for _, piece := range pieces {
+			scratch = append(scratch, piece...)
+		}
+		if err := move(scratch, tag); err != nil {
+			return err
+		}
+		done := 0
+		for _, piece := range pieces {
+			done += copy(piece, scratch[done:])
+		}
+		return nil
+	}
+	for _, v := range p.vars {
+		for piece := range slices.Chunk(v.Tensor.Buffer().Bytes(), p.limit) {
+			if size+len(piece) > p.limit {
+				if err := flush(); err != nil {
+					return err
+				}
+				pieces, size = pieces[:0], 0
+			}
+			pieces, size = append(pieces, piece), size+len(piece)
+		}
+	}
+	if size == 0 {
+		return nil
+	}
+	return flush()
+}
+
+func (c *Comm) broadcast(ctx context.Context, p packing, root int) error {
+	return p.each(func(chunk []byte, tag distributed.CallOption) error {
+		return distributed.Broadcast(ctx, c.model, chunk, root, tag)
+	})
+}
+
+// SyncVariables copies rank 0's variables over the other ranks'. They travel sorted
+// by name and packed as bytes, whatever their types, in chunks of at most
+// [SyncLimit] or [Limit]. A larger variable is cut.
+func (c *Comm) SyncVariables(ctx context.Context, vars []Variable, opts ...Option) error {
+	p, err := c.pack(ctx, "SyncVariables", vars, opts, nil)
+	if err == nil {
+		err = c.broadcast(ctx, p, 0)
+	}
+	return wrap(p.call, err)
+}
+
+// BroadcastTensors is [Comm.SyncVariables] for a map, and from any root.
+func (c *Comm) BroadcastTensors(ctx context.Context, tensors map[string]tensor.Tensor, root int, opts ...Option) error {
+	var vars []Variable
+	for name, t := range tensors {
+		vars = append(vars, Variable{name, t})
+	}
+	var err error
+	if root < 0 || root >= c.Size() {
+		err = agree.Invalid("root %d is outside 0 to %d", root, c.Size()-1)
+	}
+	p, err := c.pack(ctx, "BroadcastTensors", vars, opts, err, fmt.Sprint("root ", root))
+	if err == nil {
+		err = c.broadcast(ctx, p, root)
+	}
+	return wrap(p.call, err)
+}
+
+// InitFromRoot fills the variables by calling init on rank 0 alone, for each in the
+// order given, and broadcasts them. If init fails or panics, the other ranks get a
+// [*RankError] and keep their values. Their init may be nil.
+func (c *Comm) InitFromRoot(ctx context.Context, vars []Variable, init func(Variable) error, opts ...Option) error {
+	p, err := c.initOnRoot(ctx, "InitFromRoot", vars, init, opts)
+	if err == nil {
+		err = c.broadcast(ctx, p, 0)
+	}
+	return wrap(p.call, err)
+}
+
+// InitBySum is [Comm.InitFromRoot] by another route: the other ranks start at zero,
+// and one sum for each chunk syncs everything. It sums bytes, so that every type
+// arrives exact, and -0 too.
+func (c *Comm) InitBySum(ctx context.Context, vars []Variable, init func(Variable) error, opts ...Option) error {
+	p, err := c.initOnRoot(ctx, "InitBySum", vars, init, opts)
+	if err == nil {
+		err = p.each(func(chunk []byte, tag distributed.CallOption) error {
+			if c.Rank() != 0 {
+				clear(chunk)
+			}
+			return distributed.AllReduce(ctx, c.model, chunk, distributed.Sum, tag)
+		})
+	}
+	return wrap(p.call, err)
+}
+
+func (c *Comm) initOnRoot(ctx context.Context, call string, vars []Variable, init func(Variable) error, opts []Option) (packing, error) {
+	var err error
+	if c.Rank() == 0 && init == nil {
+		err = agree.Invalid("the initializer is nil")
+	}
+	p, err := c.pack(ctx, call, vars, opts, err)
+	if err != nil {
+		return p, err
+	}
+	if c.Rank() != 0 {
+		vars = nil
+	}
+	return p, agree.Do(ctx, c.model, call, func() error {
+		for _, v := range vars {
+			if err := init(v); err != nil {
+				return fmt.Errorf("initializing %q: %w", v.Name, err)
+			}
+		}
+		return nil
+	})
+}
