@@ -1,0 +1,158 @@
+package idist
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/kolo-go/kolo/compat/internal/agree"
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/tensor"
+)
+
+// Barrier returns once every rank has called it, or every member of a group.
+func (d *Dist) Barrier(ctx context.Context, opts ...Option) error {
+	_, err := collective(ctx, d, "Barrier", opts, nil, struct{}{}, func(c call) (struct{}, error) {
+		return struct{}{}, c.model.Barrier(ctx)
+	})
+	return err
+}
+
+// reduction translates Op. MIN, MAX and PRODUCT go by gathering, as in ignite.
+func (c call) reduction() (op distributed.Op, route distributed.CallOption, err error) {
+	switch c.op {
+	case "SUM":
+		op = distributed.Sum
+	case "AVERAGE":
+		op = distributed.Average
+	case "ADASUM":
+		op = distributed.Adasum
+	case "AND":
+		op = distributed.BitAnd
+	case "OR":
+		op = distributed.BitOr
+	case "MIN":
+		op, route = distributed.Min, distributed.Manual()
+	case "MAX":
+		op, route = distributed.Max, distributed.Manual()
+	case "PRODUCT":
+		op, route = distributed.Product, distributed.Manual()
+	default:
+		err = agree.Invalid("the operation %q is none of SUM, AVERAGE, ADASUM, MIN, MAX, PRODUCT, AND and OR", c.op)
+	}
+	return op, route, err
+}
+
+// output returns the tensor that the result goes into.
+func (c call) output(t tensor.Tensor) tensor.Tensor {
+	if c.inPlace {
+		return t
+	}
+	return t.Clone()
+}
+
+// AllReduce returns the elementwise reduction of all ranks' t, in a new tensor.
+// It takes [Op], [InPlace] and a group.
+func (d *Dist) AllReduce(ctx context.Context, t tensor.Tensor, opts ...Option) (tensor.Tensor, error) {
+	return collective(ctx, d, "AllReduce", opts, []string{"Op", "InPlace"}, t, func(c call) (tensor.Tensor, error) {
+		op, route, err := c.reduction()
+		if err = cmp.Or(t.Err(), err); err != nil {
+			return t, c.refuse(ctx, err)
+		}
+		out := c.output(t)
+		return out, distributed.AllReduceBuffer(ctx, c.model, out.Buffer(), op, route, agree.Shape(t.Shape()))
+	})
+}
+
+// AllGather returns all ranks' t joined along the first dimension, which alone may
+// differ. A scalar is one row. It takes a group.
+func (d *Dist) AllGather(ctx context.Context, t tensor.Tensor, opts ...Option) (tensor.Tensor, error) {
+	return collective(ctx, d, "AllGather", opts, nil, t, func(c call) (tensor.Tensor, error) {
+		if err := t.Err(); err != nil {
+			return t, c.refuse(ctx, err)
+		}
+		shape := t.Shape()
+		if len(shape) == 0 {
+			shape = []int{1}
+		}
+		all, _, err := distributed.AllGatherBuffer(ctx, c.model, t.Buffer(), distributed.Tag(fmt.Sprint("rows of shape ", shape[1:])))
+		if err != nil {
+			return t, err
+		}
+		if row := product(shape[1:]); row > 0 {
+			shape[0] = all.Len() / row
+		} else { // empty rows leave no trace in the data
+			shape[0], err = distributed.AllReduceValue(ctx, c.model, shape[0], distributed.Sum)
+		}
+		return tensor.OfBuffer(all, shape), err
+	})
+}
+
+func product(dims []int) int {
+	n := 1
+	for _, d := range dims {
+		n *= d
+	}
+	return n
+}
+
+// AllGatherTensorsWithShapes returns every rank's t, in rank order. All pass the
+// same shapes, one for each rank that takes part, and these may differ in any way.
+// It takes a group, whose outsiders get t alone.
+func (d *Dist) AllGatherTensorsWithShapes(ctx context.Context, t tensor.Tensor, shapes [][]int, opts ...Option) ([]tensor.Tensor, error) {
+	return collective(ctx, d, "AllGatherTensorsWithShapes", opts, nil, []tensor.Tensor{t}, func(c call) ([]tensor.Tensor, error) {
+		switch rank, n := c.model.Rank(), c.model.WorldSize(); {
+		case t.Err() != nil:
+			return nil, c.refuse(ctx, t.Err())
+		case len(shapes) != n:
+			return nil, c.refuse(ctx, agree.Invalid("there are %d shapes for %d ranks", len(shapes), n))
+		case !slices.Equal(shapes[rank], t.Shape()):
+			return nil, c.refuse(ctx, agree.Invalid("the tensor is %v, but its shape is listed as %v", t, shapes[rank]))
+		}
+		all, counts, err := distributed.AllGatherBuffer(ctx, c.model, t.Buffer(), distributed.Tag(fmt.Sprint("shapes ", shapes)))
+		if err != nil {
+			return nil, err
+		}
+		flat, first := tensor.OfBuffer(all, []int{all.Len()}), 0
+		parts := make([]tensor.Tensor, len(counts))
+		for r, count := range counts {
+			parts[r] = flat.Rows(first, first+count).Reshape(shapes[r]...)
+			first += count
+		}
+		return parts, nil
+	})
+}
+
+// Broadcast returns the source's t, in a new tensor. The receivers pass a tensor of
+// the same type and shape, except in [SafeMode], where they get a new one even with
+// [InPlace]. It also takes [Src] and a group.
+func (d *Dist) Broadcast(ctx context.Context, t tensor.Tensor, opts ...Option) (tensor.Tensor, error) {
+	return collective(ctx, d, "Broadcast", opts, []string{"Src", "SafeMode", "InPlace"}, t, func(c call) (tensor.Tensor, error) {
+		root, err := c.root()
+		ignored := c.safeMode && c.model.Rank() != root
+		if err == nil && !ignored {
+			err = t.Err()
+		}
+		if err != nil {
+			return t, c.refuse(ctx, err)
+		}
+		type header struct {
+			Type  distributed.Type
+			Shape []int
+		}
+		h := header{t.Type(), t.Shape()}
+		if c.safeMode {
+			if h, err = distributed.BroadcastObject(ctx, c.model, h, root, distributed.Tag("safe mode")); err != nil {
+				return t, err
+			}
+		}
+		var out tensor.Tensor
+		if ignored {
+			out = tensor.Zeros(h.Type, h.Shape)
+		} else {
+			out = c.output(t)
+		}
+		return out, distributed.BroadcastBuffer(ctx, c.model, out.Buffer(), root, agree.Shape(h.Shape))
+	})
+}
