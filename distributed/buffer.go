@@ -1,23 +1,14 @@
 package distributed
 
 import (
-	"strconv"
 	"sync"
+
+	"github.com/kolo-go/kolo/distributed/driver"
 )
 
-// Device is where memory lives or a rank computes. The zero value is the host.
-type Device struct {
-	Kind  string // empty for the host
-	Index int
-}
-
-// String returns "cpu" for the host, and otherwise a name such as "cuda:0".
-func (d Device) String() string {
-	if d.Kind == "" {
-		return "cpu"
-	}
-	return d.Kind + ":" + strconv.Itoa(d.Index)
-}
+// Device is where memory lives or a rank computes: a Kind such as "cuda", and an
+// Index. The zero value is the host.
+type Device = driver.Device
 
 // Buffer refers to elements whose type is known only at run time. Copies of a
 // Buffer share its memory. The zero Buffer has no type, and calls refuse it.

@@ -53,11 +53,11 @@ func TestTimeline(t *testing.T) {
 		if e.Args != nil {
 			word += e.Args["dtype"].(string) + e.Args["shape"].(string)
 		}
-		row := append(rows[names[e.PID]], word)
+		rows[names[e.PID]] = append(rows[names[e.PID]], word)
+		row := rows[names[e.PID]]
 		if n := len(row); word == "X0" && row[n-2] == "X1" { // either rank may arrive first
 			slices.Reverse(row[n-2:])
 		}
-		rows[names[e.PID]] = row
 	}
 	assert.Equal(t, []string{
 		"BNEGOTIATE_ALLREDUCE", "X0", "X1", "E", "BALLREDUCE", "BINIT_FUSION_BUFFER", "E", "BMEMCPY_IN_FUSION_BUFFER", "E",
