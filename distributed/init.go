@@ -4,40 +4,22 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/registry"
 	"github.com/kolo-go/kolo/internal/settings"
 )
 
-var registry = struct {
-	sync.Mutex
-	openers map[string]driver.Opener
-}{openers: map[string]driver.Opener{serialName: openSerial}}
+func init() { Register(serialName, openSerial) }
 
 // Register makes a backend available to [Init] under a name. A backend's
 // package calls it from init. A later registration replaces an earlier one.
-func Register(name string, open driver.Opener) {
-	registry.Lock()
-	defer registry.Unlock()
-	registry.openers[name] = open
-}
+func Register(name string, open driver.Opener) { registry.Set(name, open) }
 
 // Backends returns the sorted names of the backends in this program.
-func Backends() []string {
-	registry.Lock()
-	defer registry.Unlock()
-	return slices.Sorted(maps.Keys(registry.openers))
-}
-
-func opener(name string) driver.Opener {
-	registry.Lock()
-	defer registry.Unlock()
-	return registry.openers[name]
-}
+func Backends() []string { return registry.Names() }
 
 // Init joins the job and returns its world. The context bounds only Init.
 //
@@ -68,7 +50,7 @@ func start(ctx context.Context, opts []Option) (*model, error) {
 	}
 	c.Job = launch.Job
 	name := cmp.Or(c.Backend, backendFor(launch))
-	open := opener(name)
+	open := registry.Opener(name)
 	if open == nil {
 		return nil, missingBackend(name)
 	}
@@ -109,9 +91,9 @@ func (c *config) launch() (launch settings.Launch, err error) {
 
 func backendFor(launch settings.Launch) string {
 	switch {
-	case launch.MPI && opener("mpi") != nil:
+	case launch.MPI && registry.Opener("mpi") != nil:
 		return "mpi"
-	case launch.Size > 1, launch.Launcher != "" && opener("tcp") != nil:
+	case launch.Size > 1, launch.Launcher != "" && registry.Opener("tcp") != nil:
 		return "tcp"
 	}
 	return serialName
@@ -119,7 +101,7 @@ func backendFor(launch settings.Launch) string {
 
 func missingBackend(name string) error {
 	hint := ""
-	if name == "tcp" {
+	if slices.Contains([]string{"tcp", "mpi", "nccl"}, name) {
 		hint = fmt.Sprintf(`; add import _ "github.com/kolo-go/kolo/backends/%s"`, name)
 	}
 	return fmt.Errorf("%w: backend %q is not in this program, which has %s%s",

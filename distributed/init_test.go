@@ -3,8 +3,8 @@ package distributed
 import (
 	"context"
 	"errors"
-	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,13 +14,17 @@ import (
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/registry"
 )
 
 // withBackends replaces the registry by backends that only report the job that they were given.
 func withBackends(t *testing.T, names ...string) *driver.Config {
-	saved := maps.Clone(registry.openers)
-	t.Cleanup(func() { registry.openers = saved })
-	registry.openers = map[string]driver.Opener{serialName: openSerial}
+	for _, name := range slices.Concat(Backends(), names, []string{"broken"}) {
+		if saved := registry.Opener(name); name != serialName {
+			t.Cleanup(func() { Register(name, saved) })
+			Register(name, nil)
+		}
+	}
 	given := new(driver.Config)
 	for _, name := range names {
 		Register(name, func(_ context.Context, cfg driver.Config) (driver.Conn, error) {
@@ -87,6 +91,7 @@ func TestInitNeverFallsBack(t *testing.T) {
 	for env, want := range map[string]string{
 		underKolo:                            `add import _ "github.com/kolo-go/kolo/backends/tcp"`,
 		"KOLO_BACKEND=tpc":                   `backend "tpc" is not in this program, which has broken, serial`,
+		"KOLO_BACKEND=nccl":                  `add import _ "github.com/kolo-go/kolo/backends/nccl"`,
 		"KOLO_BACKEND=broken":                "backend broken: no library",
 		underOpenMPI + "KOLO_BACKEND=serial": "started 4 ranks (OMPI_COMM_WORLD_SIZE=4), but backend serial finds a world of 1",
 		"WORLD_SIZE=4":                       "WORLD_SIZE=4 is set but RANK is not",

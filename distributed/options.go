@@ -53,6 +53,26 @@ func WithLogger(l *slog.Logger) Option { return func(c *config) { c.Logger = l }
 // WithHost names this rank's node, as KOLO_HOST does. The default is the host name.
 func WithHost(name string) Option { return func(c *config) { c.host = name } }
 
+// WithMPILibrary names the MPI library to load, as KOLO_MPI_LIBRARY does.
+func WithMPILibrary(path string) Option { return func(c *config) { c.MPILibrary = path } }
+
+// WithRetainMPI says whether the last Close leaves MPI running, as KOLO_MPI_RETAIN
+// does. MPI cannot start twice in a process, so a program that calls Init again needs it.
+func WithRetainMPI(on bool) Option { return func(c *config) { c.RetainMPI = on } }
+
+// WithNCCLLibrary names the NCCL library to load, as KOLO_NCCL_LIBRARY does.
+func WithNCCLLibrary(path string) Option { return func(c *config) { c.NCCLLibrary = path } }
+
+// WithCUDALibrary names the CUDA driver library to load, as KOLO_CUDA_LIBRARY does.
+func WithCUDALibrary(path string) Option { return func(c *config) { c.CUDALibrary = path } }
+
+// WithVisibleDevices picks the GPUs for a node's ranks, such as "0,2", as
+// VISIBLE_DEVICES does. The others stay visible to NCCL.
+func WithVisibleDevices(list string) Option { return func(c *config) { c.VisibleDevices = list } }
+
+// WithSharedGPU says whether several ranks may use one GPU, as KOLO_SHARE_GPU does.
+func WithSharedGPU(on bool) Option { return func(c *config) { c.ShareGPU = on } }
+
 // WithJob describes the job in place of a launcher, as KOLO_RANK, KOLO_WORLD_SIZE,
 // KOLO_RENDEZVOUS and KOLO_SECRET do. During Init, rank 0 listens at rendezvous
 // (host:port) and the others meet there. All ranks pass the same secret.

@@ -17,12 +17,19 @@ type Config struct {
 	StallWarning      time.Duration // wait in one call after which the absent ranks are logged
 	CollectiveTimeout time.Duration // longest wait in one call for absent ranks; 0 is no limit
 
+	MPILibrary, NCCLLibrary, CUDALibrary string // the library to load; empty to search
+
+	RetainMPI      bool   // whether the last Close leaves MPI running, for another Init
+	VisibleDevices string // the GPUs for this node's ranks, as in "0,2"; empty for all that are visible
+	ShareGPU       bool   // whether several ranks may use one GPU
+
 	Logger *slog.Logger
 }
 
 // Job is what the launcher told this process.
 type Job struct {
 	Launcher string // the launcher's name, for messages; empty if there is none
+	MPI      bool   // whether it is an MPI's
 	Rank     int
 	Size     int
 	Host     string // ranks with the same Host are one node

@@ -13,7 +13,6 @@ import (
 type Launch struct {
 	driver.Job
 	SizeVariable string // the variable that gave the size
-	MPI          bool   // whether the launcher is an MPI's
 }
 
 // launchers is in order of precedence: a launcher that is usually started by

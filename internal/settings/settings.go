@@ -51,7 +51,11 @@ func Defaults() Settings {
 func Read() (Settings, error) {
 	s := Defaults()
 	s.Backend = strings.ToLower(value("KOLO_BACKEND"))
+	s.MPILibrary, s.NCCLLibrary, s.CUDALibrary = value("KOLO_MPI_LIBRARY"), value("KOLO_NCCL_LIBRARY"), value("KOLO_CUDA_LIBRARY")
+	s.VisibleDevices = value("VISIBLE_DEVICES")
 	err := errors.Join(
+		read("KOLO_MPI_RETAIN", &s.RetainMPI, parseSwitch),
+		read("KOLO_SHARE_GPU", &s.ShareGPU, parseSwitch),
 		read("KOLO_SHM", &s.SharedMemory, parseSwitch),
 		read("KOLO_CHECK", &s.Check, parseSwitch),
 		read("KOLO_START_TIMEOUT", &s.StartTimeout, parseDuration),
