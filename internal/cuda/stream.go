@@ -1,0 +1,59 @@
+package cuda
+
+import "unsafe"
+
+// Stream is a CUstream: a queue whose work runs in order. Zero is the context's default stream.
+type Stream uintptr
+
+// Event is a CUevent: a mark in a stream.
+type Event uintptr
+
+// NewStream returns a stream that does not wait for the default one.
+func (d *Driver) NewStream() (Stream, error) {
+	const nonBlocking = 1
+	var s Stream
+	err := d.call(cuStreamCreate, uintptr(unsafe.Pointer(&s)), nonBlocking)
+	return s, err
+}
+
+// StreamDone reports whether all of the stream's work is done, without waiting.
+func (d *Driver) StreamDone(s Stream) (bool, error) { return d.query(cuStreamQuery, uintptr(s)) }
+
+// Synchronize waits for the stream's work. Nothing can interrupt it, so poll
+// [Driver.StreamDone] instead for work that depends on other ranks.
+func (d *Driver) Synchronize(s Stream) error { return d.call(cuStreamSynchronize, uintptr(s)) }
+
+// WaitEvent makes the stream's later work wait for the event's latest record.
+func (d *Driver) WaitEvent(s Stream, e Event) error {
+	return d.call(cuStreamWaitEvent, uintptr(s), uintptr(e), 0)
+}
+
+// DestroyStream releases a stream. Its queued work still runs.
+func (d *Driver) DestroyStream(s Stream) error { return d.call(cuStreamDestroy, uintptr(s)) }
+
+// NewEvent returns an event that keeps no time.
+func (d *Driver) NewEvent() (Event, error) {
+	const disableTiming = 2
+	var e Event
+	err := d.call(cuEventCreate, uintptr(unsafe.Pointer(&e)), disableTiming)
+	return e, err
+}
+
+// Record moves the event to the end of the work now queued on a stream of its context.
+func (d *Driver) Record(e Event, s Stream) error {
+	return d.call(cuEventRecord, uintptr(e), uintptr(s))
+}
+
+// EventDone reports whether the work before the event's latest record is done, without waiting.
+func (d *Driver) EventDone(e Event) (bool, error) { return d.query(cuEventQuery, uintptr(e)) }
+
+// DestroyEvent releases an event. Streams that wait for it still do.
+func (d *Driver) DestroyEvent(e Event) error { return d.call(cuEventDestroy, uintptr(e)) }
+
+func (d *Driver) query(f function, handle uintptr) (bool, error) {
+	code := d.code(f, handle)
+	if code == codeNotReady {
+		return false, nil
+	}
+	return code == 0, d.check(f, code)
+}
