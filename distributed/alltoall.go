@@ -20,7 +20,14 @@ func AllToAll[T Element](ctx context.Context, cm ComputationModel, parts [][]T, 
 func AllToAllBuffer(ctx context.Context, cm ComputationModel, b Buffer, counts []int, opts ...CallOption) (got Buffer, gotCounts []int, err error) {
 	m := coreOf(cm)
 	var c call
-	c.describe(kindAllToAll, b.typ, opts)
+	c.describeBuffer(m, kindAllToAll, b, opts)
+	parts, err := m.exchange(ctx, &c, c.divide(m, b, counts))
+	got, gotCounts = parts.buffer(b.typ)
+	return got, gotCounts, err
+}
+
+// divide cuts b into a part for each rank, or rejects the call.
+func (c *call) divide(m *model, b Buffer, counts []int) [][]byte {
 	if len(counts) != m.size {
 		c.reject("there are %d counts for %d ranks", len(counts), m.size)
 	}
@@ -36,9 +43,7 @@ func AllToAllBuffer(ctx context.Context, cm ComputationModel, b Buffer, counts [
 	if rest.Len() > 0 {
 		c.reject("the counts %v leave %d of %d elements unsent", counts, rest.Len(), b.Len())
 	}
-	parts, err := m.exchange(ctx, &c, send)
-	got, gotCounts = parts.buffer(b.typ)
-	return got, gotCounts, err
+	return send
 }
 
 // AllToAllInto is [AllToAll] for equal parts, which lie end to end in xs and in
@@ -83,7 +88,7 @@ func (m *model) exchange(ctx context.Context, c *call, send [][]byte) (parted, e
 		if err != nil {
 			return parted{}, err
 		}
-		return m.exchangeKnown(ctx, send, incoming)
+		return m.exchangeKnown(ctx, c.on, send, incoming)
 	})
 }
 
@@ -107,9 +112,16 @@ func (m *model) incomingLengths(ctx context.Context, c *call, send [][]byte) ([]
 }
 
 // exchangeKnown is an all-to-all into new parts of the given lengths.
-func (m *model) exchangeKnown(ctx context.Context, send [][]byte, incoming []uint64) (parted, error) {
-	got := newParted(incoming)
-	return got, m.allToAll(ctx, mapParts(got, view[byte, byte]), send)
+func (m *model) exchangeKnown(ctx context.Context, on *placement, send [][]byte, incoming []uint64) (parted, error) {
+	got, err := newParted(on, incoming)
+	if err != nil {
+		return got, err
+	}
+	recv := mapParts(got, func(part []byte) []byte { return part })
+	if on != nil {
+		return got, m.device.AllToAll(ctx, recv, send)
+	}
+	return got, m.allToAll(ctx, recv, send)
 }
 
 // allToAll is the backend's, or else gathers: for each distance, every rank

@@ -11,18 +11,21 @@ func Broadcast[T Element](ctx context.Context, m ComputationModel, xs []T, root 
 func BroadcastBuffer(ctx context.Context, cm ComputationModel, b Buffer, root int, opts ...CallOption) error {
 	m := coreOf(cm)
 	var c call
-	c.describe(kindBroadcast, b.typ, opts)
+	c.describeBuffer(m, kindBroadcast, b, opts)
 	c.setCount(b.Len())
 	c.setRoot(m, root)
 	return m.collective(ctx, &c, func() error { return m.broadcast(ctx, &c, b.data) })
 }
 
 func (m *model) broadcast(ctx context.Context, c *call, buf []byte) error {
-	if m.checker != nil {
+	if m.checker != nil && c.on == nil {
 		return m.checker.CheckedBroadcast(ctx, c.digest(), buf, c.root)
 	}
 	if err := m.agree(ctx, c); err != nil {
 		return err
+	}
+	if c.on != nil {
+		return m.device.Broadcast(ctx, buf, c.root)
 	}
 	return m.conn.Broadcast(ctx, buf, c.root)
 }

@@ -10,15 +10,20 @@ import (
 // Index. The zero value is the host.
 type Device = driver.Device
 
-// Buffer refers to elements whose type is known only at run time. Copies of a
-// Buffer share its memory. The zero Buffer has no type, and calls refuse it.
+// Buffer refers to elements on the host or on a device, whose type is known only
+// at run time. Copies of a Buffer share its memory. The zero Buffer has no type,
+// and calls refuse it.
+//
+// In one call, all ranks' buffers are on the host or all on their devices, and
+// the result is there too. The call returns when the result is ready.
 type Buffer struct {
 	typ  Type
 	data []byte
+	on   *placement // nil on the host
 }
 
 // BufferOf returns a Buffer over the memory of xs.
-func BufferOf[T Element](xs []T) Buffer { return Buffer{TypeOf[T](), view[byte](xs)} }
+func BufferOf[T Element](xs []T) Buffer { return Buffer{TypeOf[T](), view[byte](xs), nil} }
 
 // BufferOfBytes returns a Buffer over data, which holds aligned elements of type t.
 func BufferOfBytes(t Type, data []byte) (Buffer, error) {
@@ -30,13 +35,16 @@ func BufferOfBytes(t Type, data []byte) (Buffer, error) {
 	case len(data) > 0 && address(data)%uintptr(size) != 0:
 		return Buffer{}, invalid("the bytes are not aligned for %v", t)
 	}
-	return Buffer{t, data}, nil
+	return Buffer{t, data, nil}, nil
 }
 
 // Elements returns b's memory as a slice of the type that it holds.
 func Elements[T Element](b Buffer) ([]T, error) {
 	if want := TypeOf[T](); b.typ != want {
 		return nil, invalid("the buffer holds %v, not %v", b.typ, want)
+	}
+	if b.on != nil {
+		return nil, invalid("the buffer is on %v: copy it to the host first", b.Device())
 	}
 	return view[T](b.data), nil
 }
@@ -48,21 +56,34 @@ func (b Buffer) Type() Type { return b.typ }
 func (b Buffer) Len() int { return len(b.data) >> b.shift() }
 
 // Device returns where the memory lives.
-func (b Buffer) Device() Device { return Device{} }
+func (b Buffer) Device() Device {
+	if b.on == nil {
+		return Device{}
+	}
+	return b.on.memory.Device()
+}
 
-// Bytes returns the memory of a Buffer on the host.
-func (b Buffer) Bytes() []byte { return b.data }
+// Bytes returns the memory of a Buffer on the host, and nil for one on a device.
+func (b Buffer) Bytes() []byte {
+	if b.on != nil {
+		return nil
+	}
+	return b.data
+}
 
 // Slice returns the elements from first up to, but not including, end.
 func (b Buffer) Slice(first, end int) (Buffer, error) {
 	if first < 0 || first > end || end > b.Len() {
 		return Buffer{}, invalid("elements %d to %d are outside a buffer of %d", first, end, b.Len())
 	}
-	return Buffer{b.typ, b.data[first<<b.shift() : end<<b.shift()]}, nil
+	return Buffer{b.typ, b.data[first<<b.shift() : end<<b.shift()], b.on}, nil
 }
 
 // shift is log2 of the element size, which spares the hot path a division.
 func (b Buffer) shift() uint8 { return [...]uint8{2: 1, 4: 2, 8: 3}[b.typ.Size()] }
+
+// addressSpace is more bytes than any buffer has.
+const addressSpace = 1 << 47
 
 // Alloc returns n zeroed elements in the memory that m reduces fastest, or on
 // the heap if it has none. The call is local, and ranks may mix these slices
@@ -71,7 +92,6 @@ func (b Buffer) shift() uint8 { return [...]uint8{2: 1, 4: 2, 8: 3}[b.typ.Size()
 // The slice outlives m. Calling free returns its memory at once and leaves its
 // contents undefined, though safe to touch; otherwise the garbage collector does.
 func Alloc[T Element](m ComputationModel, n int) (xs []T, free func()) {
-	const addressSpace = 1 << 47
 	size := TypeOf[T]().Size()
 	if n <= 0 || n > addressSpace/size {
 		return nil, func() {}

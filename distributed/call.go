@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 
 	"github.com/kolo-go/kolo/distributed/driver"
 )
@@ -26,6 +27,7 @@ type call struct {
 	tag       string
 	object    objectType // of the object forms
 	members   string     // of NewGroup
+	on        *placement // of the buffer, if it is on a device
 	invalid   error      // why the arguments are bad
 }
 
@@ -127,6 +129,9 @@ func (m *model) collective(ctx context.Context, c *call, body func() error) (err
 	if err == nil {
 		err = ctx.Err()
 	}
+	if err == nil && c.on != nil && c.invalid == nil {
+		err = c.on.ready(ctx)
+	}
 	switch {
 	case err != nil:
 	case c.invalid != nil:
@@ -137,6 +142,7 @@ func (m *model) collective(ctx context.Context, c *call, body func() error) (err
 	if err != nil || c.invalid != nil {
 		err = m.wrap(c, m.settle(ctx, c, err))
 	}
+	runtime.KeepAlive(c.on)
 	returned = true
 	return err
 }

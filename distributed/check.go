@@ -36,6 +36,9 @@ func (c *call) digest() uint64 {
 	if c.invalid != nil {
 		head |= 1 << 25
 	}
+	if c.on != nil {
+		head |= 1 << 26
+	}
 	h := mix(mix(mix(1<<63, head), uint64(c.count)), uint64(c.root))
 	if !c.scaled() && c.rowLen == 1 && c.tag == "" && c.members == "" && c.object.fingerprint == 0 {
 		return h
@@ -74,7 +77,7 @@ func (m *model) gatherWords(ctx context.Context, word uint64) ([]uint64, error) 
 }
 
 // fieldNames are the values of MismatchError.Field, in the order of call.words.
-var fieldNames = []string{"kind", "type", "op", "count", "root", "prescale", "postscale", "manual", "row length", "tag", "ranks"}
+var fieldNames = []string{"kind", "type", "op", "count", "root", "prescale", "postscale", "manual", "row length", "tag", "ranks", "device"}
 
 // words describes the call to the other ranks, after a mismatch.
 func (c *call) words(rank int) minority.Call {
@@ -91,6 +94,7 @@ func (c *call) words(rank int) minority.Call {
 		when(c.rowLen != 1, "rows of "+strconv.Itoa(c.rowLen)),
 		when(c.tag != "", "tag "+strconv.Quote(c.tag)),
 		when(c.members != "", "ranks "+c.members),
+		when(c.on != nil, "on a device"),
 	}}
 	if c.invalid != nil {
 		words.Reason = c.invalid.Error()
@@ -108,7 +112,7 @@ func (m *model) explain(ctx context.Context, c *call) (*MismatchError, error) {
 	if err != nil {
 		return nil, err
 	}
-	all, err := m.gatherKnown(ctx, text, lengths)
+	all, err := m.gatherKnown(ctx, nil, text, lengths)
 	if err != nil {
 		return nil, err
 	}

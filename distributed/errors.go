@@ -29,7 +29,7 @@ type PeerError = driver.PeerError
 // MismatchError reports that ranks made different calls.
 type MismatchError struct {
 	// Field is the first thing that differs: "kind", "type", "op", "count",
-	// "root", "prescale", "postscale", "manual", "row length", "tag", "ranks"
+	// "root", "prescale", "postscale", "manual", "row length", "tag", "device", "ranks"
 	// (of a new group), or "arguments" when only some ranks' are bad.
 	Field string
 	// Ranks is the minority, in ascending order, or all ranks on a tie.

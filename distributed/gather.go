@@ -9,15 +9,17 @@ import (
 type parted struct {
 	data   []byte
 	bounds []int // nil when there is no result
+	on     *placement
 }
 
-// newParted allocates parts of the given lengths in bytes.
-func newParted(lengths []uint64) parted {
+// newParted allocates parts of the given lengths in bytes, on the host or beside other memory.
+func newParted(beside *placement, lengths []uint64) (parted, error) {
 	bounds := make([]int, len(lengths)+1)
 	for r, n := range lengths {
 		bounds[r+1] = bounds[r] + int(n)
 	}
-	return parted{make([]byte, bounds[len(lengths)]), bounds}
+	data, on, err := beside.beside(bounds[len(lengths)])
+	return parted{data, bounds, on}, err
 }
 
 func (p parted) part(r int) []byte { return p.data[p.bounds[r]:p.bounds[r+1]] }
@@ -39,7 +41,7 @@ func (p parted) buffer(t Type) (Buffer, []int) {
 	if p.bounds == nil {
 		return Buffer{}, nil
 	}
-	return Buffer{t, p.data}, mapParts(p, func(part []byte) int { return Buffer{t, part}.Len() })
+	return Buffer{t, p.data, p.on}, mapParts(p, func(part []byte) int { return len(part) / t.Size() })
 }
 
 // ragged runs a collective that allocates its result, which it drops on failure.
@@ -48,6 +50,8 @@ func (m *model) ragged(ctx context.Context, c *call, body func() (parted, error)
 		p, err := body()
 		if err == nil {
 			result = p
+		} else {
+			Buffer{on: p.on}.Free()
 		}
 		return err
 	})
@@ -84,7 +88,7 @@ func AllGatherBuffer(ctx context.Context, m ComputationModel, b Buffer, opts ...
 
 func (m *model) allGatherElements(ctx context.Context, b Buffer, opts []CallOption) (parted, error) {
 	var c call
-	c.describe(kindAllGather, b.typ, opts)
+	c.describeBuffer(m, kindAllGather, b, opts)
 	c.wholeRows(b.Len())
 	return m.allGather(ctx, &c, b.data)
 }
@@ -95,14 +99,22 @@ func (m *model) allGather(ctx context.Context, c *call, own []byte) (parted, err
 		if err != nil {
 			return parted{}, err
 		}
-		return m.gatherKnown(ctx, own, lengths)
+		return m.gatherKnown(ctx, c.on, own, lengths)
 	})
 }
 
 // gatherKnown gathers parts whose lengths all ranks know.
-func (m *model) gatherKnown(ctx context.Context, own []byte, lengths []uint64) (parted, error) {
-	all := newParted(lengths)
-	copy(all.part(m.rank), own)
+func (m *model) gatherKnown(ctx context.Context, on *placement, own []byte, lengths []uint64) (parted, error) {
+	all, err := newParted(on, lengths)
+	if err == nil {
+		err = on.copy(all.part(m.rank), own)
+	}
+	switch {
+	case err != nil:
+		return all, err
+	case on != nil:
+		return all, m.device.AllGather(ctx, all.data, all.bounds)
+	}
 	return all, m.conn.AllGather(ctx, all.data, all.bounds)
 }
 
@@ -135,6 +147,17 @@ func Gather[T Element](ctx context.Context, cm ComputationModel, xs []T, root in
 	return mapParts(all, view[T]), err
 }
 
+// GatherBuffer is [Gather] on a Buffer, with the result of [AllGatherBuffer] on root.
+func GatherBuffer(ctx context.Context, cm ComputationModel, b Buffer, root int, opts ...CallOption) (all Buffer, counts []int, err error) {
+	m := coreOf(cm)
+	var c call
+	c.describeBuffer(m, kindGather, b, opts)
+	c.wholeRows(b.Len())
+	parts, err := m.gather(ctx, &c, b.data, root)
+	all, counts = parts.buffer(b.typ)
+	return all, counts, err
+}
+
 func (m *model) gather(ctx context.Context, c *call, own []byte, root int) (parted, error) {
 	c.setRoot(m, root)
 	return m.ragged(ctx, c, func() (parted, error) {
@@ -145,9 +168,10 @@ func (m *model) gather(ctx context.Context, c *call, own []byte, root int) (part
 		send := make([][]byte, m.size)
 		send[root] = own
 		if m.rank == root {
-			return m.exchangeKnown(ctx, send, lengths)
+			return m.exchangeKnown(ctx, c.on, send, lengths)
 		}
-		return parted{}, m.allToAll(ctx, make([][]byte, m.size), send)
+		_, err = m.exchangeKnown(ctx, c.on, send, m.blankLengths(m.size))
+		return parted{}, err
 	})
 }
 
@@ -157,22 +181,37 @@ func Scatter[T Element](ctx context.Context, cm ComputationModel, parts [][]T, r
 	m := coreOf(cm)
 	var c call
 	c.describe(kindScatter, TypeOf[T](), opts)
+	own, err := m.scatter(ctx, &c, root, func() [][]byte { return bytesOfParts(m, &c, parts) })
+	return view[T](own.data), err
+}
+
+// ScatterBuffer is [Scatter] on root's Buffer, which holds the parts end to end,
+// with counts[r] elements for rank r. Of the other ranks' only the type and device count.
+func ScatterBuffer(ctx context.Context, cm ComputationModel, b Buffer, counts []int, root int, opts ...CallOption) (Buffer, error) {
+	m := coreOf(cm)
+	var c call
+	c.describeBuffer(m, kindScatter, b, opts)
+	parts, err := m.scatter(ctx, &c, root, func() [][]byte { return c.divide(m, b, counts) })
+	own, _ := parts.buffer(b.typ)
+	return own, err
+}
+
+func (m *model) scatter(ctx context.Context, c *call, root int, rootsParts func() [][]byte) (parted, error) {
 	c.setRoot(m, root)
 	send := make([][]byte, m.size)
 	if m.rank == root {
-		send = bytesOfParts(m, &c, parts)
+		send = rootsParts()
 	}
-	own, err := m.ragged(ctx, &c, func() (parted, error) {
+	return m.ragged(ctx, c, func() (parted, error) {
 		lengths := lengthsInto(m.blankLengths(m.size), send)
-		if err := m.merge(ctx, &c, lengths); err != nil {
+		if err := m.merge(ctx, c, lengths); err != nil {
 			return parted{}, err
 		}
 		n := lengths[m.rank]
 		clear(lengths)
 		lengths[root] = n
-		return m.exchangeKnown(ctx, send, lengths)
+		return m.exchangeKnown(ctx, c.on, send, lengths)
 	})
-	return view[T](own.data), err
 }
 
 // bytesOfParts views a part for each rank as bytes, or rejects the call.

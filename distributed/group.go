@@ -55,7 +55,9 @@ func (m *model) group(ctx context.Context, c *call, choose func() (groups.Set, e
 func (m *model) split(ctx context.Context, members groups.Set) (*model, error) {
 	if !members.Contains(m.rank) {
 		_, err := m.conn.Split(ctx, groups.Set{})
-		return newOutsider(m.topology.Sub(members), m.backend), err
+		outsider := newOutsider(m.topology.Sub(members), m.backend)
+		outsider.memory = m.memory
+		return outsider, err
 	}
 	conn, err := m.conn.Split(ctx, members)
 	if err != nil {

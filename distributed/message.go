@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"runtime"
 	"strconv"
+
+	"github.com/kolo-go/kolo/distributed/driver"
 )
 
 // Send sends xs to another rank, which takes it with [Recv] or [RecvInto].
@@ -18,10 +21,11 @@ func Send[T Element](ctx context.Context, m ComputationModel, xs []T, to int, op
 	return SendBuffer(ctx, m, BufferOf(xs), to, opts...)
 }
 
-// SendBuffer is [Send] on a Buffer.
+// SendBuffer is [Send] on a Buffer. One on a device is received into one on a
+// device, and however short may wait for that.
 func SendBuffer(ctx context.Context, m ComputationModel, b Buffer, to int, opts ...CallOption) error {
 	var c call
-	c.describe(kindSend, b.typ, opts)
+	c.describeBuffer(coreOf(m), kindSend, b, opts)
 	c.wholeRows(b.Len())
 	return coreOf(m).send(ctx, &c, b.data, to)
 }
@@ -44,7 +48,7 @@ func RecvInto[T Element](ctx context.Context, m ComputationModel, xs []T, from i
 // RecvBuffer is [RecvInto] on a Buffer.
 func RecvBuffer(ctx context.Context, m ComputationModel, b Buffer, from int, opts ...CallOption) error {
 	var c call
-	c.describe(kindRecv, b.typ, opts)
+	c.describeBuffer(coreOf(m), kindRecv, b, opts)
 	c.setCount(b.Len())
 	_, err := coreOf(m).recv(ctx, &c, b.data, from)
 	return err
@@ -54,11 +58,12 @@ func RecvBuffer(ctx context.Context, m ComputationModel, b Buffer, from int, opt
 type envelope struct {
 	size, rowLen, object, tag uint64
 	typ                       Type
-	tagStart                  [23]byte // for errors
+	onDevice                  bool
+	tagStart                  [22]byte // for errors
 }
 
 func envelopeOf(c *call, size int) envelope {
-	e := envelope{size: uint64(size), rowLen: uint64(c.rowLen), object: c.object.fingerprint, tag: mixString(1, c.tag), typ: c.typ}
+	e := envelope{size: uint64(size), rowLen: uint64(c.rowLen), object: c.object.fingerprint, tag: mixString(1, c.tag), typ: c.typ, onDevice: c.on != nil}
 	copy(e.tagStart[:], c.tag)
 	return e
 }
@@ -74,6 +79,8 @@ func (e envelope) differs(want envelope) string {
 		return "row length"
 	case e.tag != want.tag:
 		return "tag"
+	case e.onDevice != want.onDevice:
+		return "device"
 	}
 	return ""
 }
@@ -82,6 +89,9 @@ func (e envelope) String() string {
 	text := fmt.Sprintf("%d of %v", int(e.size)/max(1, e.typ.Size()), e.typ)
 	if e.object != 0 {
 		text = fmt.Sprintf("an object of type %08x", uint32(e.object))
+	}
+	if e.onDevice {
+		text += " on a device"
 	}
 	if e.rowLen != 1 {
 		text += fmt.Sprint(" in rows of ", e.rowLen)
@@ -151,11 +161,22 @@ func (m *model) message(ctx context.Context, c *call, peer int, body func(*direc
 	if failure := m.failure.Load(); failure != nil {
 		return *failure
 	}
-	err = body(d)
+	if err = c.on.ready(ctx); err == nil {
+		err = body(d)
+	}
+	runtime.KeepAlive(c.on)
 	if _, refused := err.(*MismatchError); err != nil && !refused { //nolint:errorlint // only recv's own, which is not wrapped
 		return m.broke(ctx, c, err)
 	}
 	return err
+}
+
+// carrier returns what moves a message's bytes. Its envelope always goes by the host.
+func (m *model) carrier(c *call) driver.Messenger {
+	if c.on != nil {
+		return m.device
+	}
+	return m.messenger
 }
 
 func (m *model) send(ctx context.Context, c *call, data []byte, to int) error {
@@ -164,7 +185,7 @@ func (m *model) send(ctx context.Context, c *call, data []byte, to int) error {
 		if err := m.messenger.Send(ctx, view[byte](d.envelope[:]), to); err != nil || len(data) == 0 {
 			return err
 		}
-		return m.messenger.Send(ctx, data, to)
+		return m.carrier(c).Send(ctx, data, to)
 	})
 }
 
@@ -193,7 +214,7 @@ func (m *model) recv(ctx context.Context, c *call, buf []byte, from int) ([]byte
 		if c.count == absent {
 			buf = make([]byte, got.size)
 		}
-		return m.messenger.Recv(ctx, buf, from)
+		return m.carrier(c).Recv(ctx, buf, from)
 	})
 	if err != nil {
 		return nil, err

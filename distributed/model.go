@@ -85,6 +85,9 @@ type model struct {
 	allocator  driver.Allocator
 	observer   driver.Observer
 
+	memory driver.Memory // nil without a device
+	device driver.DeviceConn
+
 	backend    string
 	check      bool
 	rank, size int
@@ -114,6 +117,9 @@ func newModel(conn driver.Conn, backend string, check bool) *model {
 	m.messenger, _ = conn.(driver.Messenger)
 	m.allocator, _ = conn.(driver.Allocator)
 	m.observer, _ = conn.(driver.Observer)
+	if a, ok := conn.(driver.Accelerator); ok {
+		m.memory, m.device = a.Memory(), a.OnDevice()
+	}
 	if check {
 		m.checker, _ = conn.(driver.Checker)
 	}
@@ -136,7 +142,7 @@ func (m *model) NodeRank() int             { return m.topology.NodeRank(m.rank) 
 func (m *model) NNodes() int               { return m.topology.NNodes() }
 func (m *model) Topology() groups.Topology { return m.topology }
 func (m *model) Backend() string           { return m.backend }
-func (m *model) Device() Device            { return Device{} }
+func (m *model) Device() Device            { return Buffer{on: m.place()}.Device() }
 
 // enter admits a call that adds unit to the state. If it succeeds, leave must follow.
 func (m *model) enter(unit int64) error {

@@ -16,17 +16,27 @@ func AllReduce[T Element](ctx context.Context, m ComputationModel, xs []T, op Op
 func AllReduceBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, opts ...CallOption) error {
 	m := coreOf(cm)
 	var c call
-	c.describe(kindAllReduce, b.typ, opts)
+	c.describeBuffer(m, kindAllReduce, b, opts)
 	c.setCount(b.Len())
 	c.setOp(op)
-	return m.collective(ctx, &c, func() error { return m.allReduce(ctx, &c, b.data) })
+	return m.collective(ctx, &c, func() error {
+		if b.on != nil {
+			return m.allReduceOnDevice(ctx, &c, b.data)
+		}
+		return m.allReduce(ctx, &c, b.data)
+	})
 }
 
 // Reduce replaces root's xs by the reduction of all ranks' xs. The others' are left alone.
-func Reduce[T Element](ctx context.Context, cm ComputationModel, xs []T, op Op, root int, opts ...CallOption) error {
-	m, b := coreOf(cm), BufferOf(xs)
+func Reduce[T Element](ctx context.Context, m ComputationModel, xs []T, op Op, root int, opts ...CallOption) error {
+	return ReduceBuffer(ctx, m, BufferOf(xs), op, root, opts...)
+}
+
+// ReduceBuffer is [Reduce] on a Buffer.
+func ReduceBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, root int, opts ...CallOption) error {
+	m := coreOf(cm)
 	var c call
-	c.describe(kindReduce, b.typ, opts)
+	c.describeBuffer(m, kindReduce, b, opts)
 	c.setCount(b.Len())
 	c.setOp(op)
 	c.setRoot(m, root)
@@ -74,11 +84,16 @@ func ReduceScatter[T Element](ctx context.Context, m ComputationModel, xs []T, o
 func ReduceScatterBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, opts ...CallOption) (Buffer, error) {
 	m := coreOf(cm)
 	var c call
-	dst := make([]byte, len(c.describeReduceScatter(m, b, op, opts)))
+	dst, on, err := b.on.beside(len(c.describeReduceScatter(m, b, op, opts)))
+	if err != nil {
+		c.reject("%w", err)
+	}
+	share := Buffer{b.typ, dst, on}
 	if err := m.reduceShares(ctx, &c, dst, b); err != nil {
+		share.Free()
 		return Buffer{}, err
 	}
-	return Buffer{b.typ, dst}, nil
+	return share, nil
 }
 
 // ReduceScatterInto is [ReduceScatter] into dst, which has the length of this
@@ -97,7 +112,7 @@ func ReduceScatterInto[T Element](ctx context.Context, cm ComputationModel, dst,
 
 // describeReduceScatter also returns this rank's share of b.
 func (c *call) describeReduceScatter(m *model, b Buffer, op Op, opts []CallOption) []byte {
-	c.describe(kindReduceScatter, b.typ, opts)
+	c.describeBuffer(m, kindReduceScatter, b, opts)
 	c.setCount(b.Len())
 	c.setOp(op)
 	if c.invalid != nil {
@@ -176,9 +191,16 @@ func (m *model) allReduce(ctx context.Context, c *call, buf []byte) error {
 
 // reduceScatter sets dst to the reduction of this rank's part of src.
 func (m *model) reduceScatter(ctx context.Context, c *call, dst, src []byte, bounds []int) error {
+	if c.on != nil {
+		return m.reduceScatterOnDevice(ctx, c, dst, src, bounds)
+	}
 	if err := m.agree(ctx, c); err != nil {
 		return err
 	}
+	return m.reduceScatterOnHost(ctx, c, dst, src, bounds)
+}
+
+func (m *model) reduceScatterOnHost(ctx context.Context, c *call, dst, src []byte, bounds []int) error {
 	p := m.plan(c)
 	var err error
 	switch {

@@ -11,8 +11,9 @@ type scratch struct {
 	parts   [][]byte // stream's pieces, by rank
 	send    [][]byte
 	recv    [][]byte
-	relay   []byte // the fallback for AllToAll
-	wide    []byte // 16-bit floats as float32
+	relay   []byte   // the fallback for AllToAll
+	stage   []uint64 // device memory, on its way through the host
+	wide    []byte   // 16-bit floats as float32
 	dots    []float64
 	weights []float64
 }

@@ -149,7 +149,7 @@ func (d *Dist) Broadcast(ctx context.Context, t tensor.Tensor, opts ...Option) (
 		}
 		var out tensor.Tensor
 		if ignored {
-			out = tensor.Zeros(h.Type, h.Shape)
+			out = t.NewZeros(h.Type, h.Shape)
 		} else {
 			out = c.output(t)
 		}

@@ -107,7 +107,11 @@ func flatten(typ distributed.Type, ts []tensor.Tensor) tensor.Tensor {
 	for _, t := range ts {
 		n += t.Len()
 	}
-	flat := tensor.Zeros(typ, []int{n})
+	var first tensor.Tensor
+	if len(ts) > 0 {
+		first = ts[0]
+	}
+	flat := first.NewZeros(typ, []int{n})
 	for i, part := range cut(flat, ts) {
 		_ = part.CopyFrom(ts[i]) // the lengths are equal, and the type fits
 	}

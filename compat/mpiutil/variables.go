@@ -96,8 +96,12 @@ func (p packing) each(move func(chunk []byte, tag distributed.CallOption) error)
 		}
 		return nil
 	}
-	for _, v := range p.vars {
-		for piece := range slices.Chunk(v.Tensor.Buffer().Bytes(), p.limit) {
+	hosts := make([]tensor.Tensor, len(p.vars)) // bytes are packed on the host
+	for i, v := range p.vars {
+		if hosts[i] = v.Tensor.Host(); hosts[i].Err() != nil {
+			return hosts[i].Err()
+		}
+		for piece := range slices.Chunk(hosts[i].Buffer().Bytes(), p.limit) {
 			if size+len(piece) > p.limit {
 				if err := flush(); err != nil {
 					return err
@@ -107,10 +111,16 @@ func (p packing) each(move func(chunk []byte, tag distributed.CallOption) error)
 			pieces, size = append(pieces, piece), size+len(piece)
 		}
 	}
-	if size == 0 {
-		return nil
+	var err error
+	if size > 0 {
+		err = flush()
 	}
-	return flush()
+	for i, v := range p.vars {
+		if err == nil && v.Tensor.OnDevice() {
+			err = v.Tensor.CopyFrom(hosts[i])
+		}
+	}
+	return err
 }
 
 func (c *Comm) broadcast(ctx context.Context, p packing, root int) error {

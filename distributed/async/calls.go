@@ -156,7 +156,7 @@ func describe(kind negotiate.Kind, name string, ts []tensor.Tensor) *operation {
 		op.rows = make([][]int, len(ts))
 	}
 	for i, t := range ts {
-		spec := negotiate.Spec{Type: t.Type(), Shape: t.Shape()}
+		spec := negotiate.Spec{Type: t.Type(), Shape: t.Shape(), OnDevice: t.OnDevice()}
 		switch {
 		case t.Err() != nil:
 			op.invalid = cmp.Or(op.invalid, t.Err())

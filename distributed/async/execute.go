@@ -93,12 +93,37 @@ func (l *loop) single(ctx context.Context, t task, i int) error {
 		return l.allToAll(ctx, &t.op.tensors[i], &t.op.rows[i])
 	case r.Kind == negotiate.AllGather && t.op != nil:
 		return l.allGather(ctx, &t.op.tensors[i], &t.op.rows[i])
-	case r.Kind == negotiate.AllGather:
-		return l.allGather(ctx, new(tensor.Zeros(spec.Type, withRows(0, spec.Shape))), new([]int))
 	case t.op != nil:
 		return l.inPlace(ctx, t, t.op.tensors[i].Buffer())
 	}
-	return l.inPlace(ctx, t, tensor.Zeros(spec.Type, spec.Shape).Buffer())
+	// This rank has joined, and stands by with memory of the engine's own.
+	b, err := l.newBuffer(spec, spec.Len())
+	defer b.Free()
+	if err != nil {
+		return err
+	}
+	if r.Kind == negotiate.AllGather {
+		return l.allGather(ctx, new(tensor.OfBuffer(b, withRows(0, spec.Shape))), new([]int))
+	}
+	return l.inPlace(ctx, t, b)
+}
+
+// newBuffer returns n elements of a spec's type, where it says.
+func (l *loop) newBuffer(spec negotiate.Spec, n int) (distributed.Buffer, error) {
+	if spec.OnDevice {
+		return distributed.NewBuffer(l.group, spec.Type, n)
+	}
+	return distributed.Buffer{}.New(spec.Type, n)
+}
+
+// onHost lets f change a buffer's bytes, through a copy if they are on a device.
+func onHost(b distributed.Buffer, f func([]byte)) error {
+	t := tensor.OfBuffer(b, []int{b.Len()})
+	host := t.Host()
+	if f(host.Buffer().Bytes()); t.OnDevice() {
+		return t.CopyFrom(host)
+	}
+	return nil
 }
 
 // inPlace broadcasts or reduces a buffer. That of a joined rank holds nothing yet.
@@ -108,14 +133,21 @@ func (l *loop) inPlace(ctx context.Context, t task, b distributed.Buffer) error 
 		return distributed.BroadcastBuffer(ctx, l.group, b, r.Root)
 	}
 	options := r.Options
-	if t.op == nil {
-		kernel.Fill(b.Type(), r.Op, b.Bytes())
-	}
 	// Of the neutral elements, only zero stays neutral when it is scaled.
-	if t.Joined.Len() > 0 && (r.Op == distributed.Min || r.Op == distributed.Max || r.Op == distributed.Product) {
-		if t.op != nil && options.Prescale != 1 {
-			kernel.Scale(b.Type(), b.Bytes(), b.Bytes(), options.Prescale)
-		}
+	scaleFirst := t.Joined.Len() > 0 && (r.Op == distributed.Min || r.Op == distributed.Max || r.Op == distributed.Product)
+	var err error
+	switch {
+	case t.op == nil && (scaleFirst || r.Op == distributed.BitAnd):
+		err = onHost(b, func(data []byte) { kernel.Fill(b.Type(), r.Op, data) })
+	case t.op == nil:
+		err = b.Zero()
+	case scaleFirst && options.Prescale != 1:
+		err = onHost(b, func(data []byte) { kernel.Scale(b.Type(), data, data, r.Options.Prescale) })
+	}
+	if err != nil {
+		return err
+	}
+	if scaleFirst {
 		options.Prescale = 1
 	}
 	opts := callOptions(options)

@@ -12,6 +12,9 @@ type fusion struct {
 	negotiate.Fusion
 	memory []byte
 	free   func()
+
+	onDevice   map[distributed.Type]distributed.Buffer
+	fused, own []distributed.Buffer // the two sides of a batch's copies
 }
 
 // newFusion fuses a tensor only while a transfer's latency costs more than
@@ -22,43 +25,74 @@ func newFusion(m distributed.ComputationModel, threshold int) fusion {
 	if m.NNodes() > 1 {
 		largest = m.NNodes() << 20
 	}
-	return fusion{Fusion: negotiate.Fusion{Threshold: threshold, Largest: largest}, free: func() {}}
+	return fusion{
+		Fusion: negotiate.Fusion{Threshold: threshold, Largest: largest, LargestOnDevice: 8 << 20},
+		free:   func() {}, onDevice: make(map[distributed.Type]distributed.Buffer),
+	}
+}
+
+func (f *fusion) release() {
+	f.free()
+	for _, b := range f.onDevice {
+		b.Free()
+	}
+}
+
+// fusionBuffer returns n elements like a spec's, and grows the memory if need be.
+func (l *loop) fusionBuffer(spec negotiate.Spec, n int, tr *trace) (b distributed.Buffer, err error) {
+	f, size := &l.fusion, spec.Type.Size()
+	roomy := min(2*n*size, f.Threshold)
+	if !spec.OnDevice {
+		if n*size > len(f.memory) {
+			f.free()
+			f.memory, f.free = distributed.Alloc[byte](l.group, (roomy+7)&^7) // which aligns it for every type
+			tr.did("INIT_FUSION_BUFFER")
+		}
+		return distributed.BufferOfBytes(spec.Type, f.memory[:n*size])
+	}
+	if b = f.onDevice[spec.Type]; b.Type() == 0 || n > b.Len() {
+		b.Free()
+		if b, err = l.newBuffer(spec, roomy/size); err != nil {
+			return b, err
+		}
+		f.onDevice[spec.Type] = b
+		tr.did("INIT_FUSION_BUFFER")
+	}
+	return b.Slice(0, n)
 }
 
 // fused transfers a batch of tensors through the fusion buffer.
 func (l *loop) fused(ctx context.Context, tasks []task, batch []negotiate.Part, tr *trace) error {
-	f, first, size := &l.fusion, tasks[batch[0].Decision], 0
+	f, first, n := &l.fusion, tasks[batch[0].Decision], 0
 	for _, part := range batch {
-		size += tasks[part.Decision].Request.Tensors[part.Tensor].Bytes()
+		n += tasks[part.Decision].Request.Tensors[part.Tensor].Len()
 	}
-	if size > len(f.memory) {
-		f.free()
-		// A multiple of 8 bytes is aligned for every type.
-		f.memory, f.free = distributed.Alloc[byte](l.group, (min(2*size, f.Threshold)+7)&^7)
-		tr.did("INIT_FUSION_BUFFER")
-	}
-	b, err := distributed.BufferOfBytes(first.Request.Tensors[batch[0].Tensor].Type, f.memory[:size])
+	b, err := l.fusionBuffer(first.Request.Tensors[batch[0].Tensor], n, tr)
 	if err != nil {
 		return err
 	}
+	f.fused, f.own = f.fused[:0], f.own[:0]
+	defer func() { clear(f.own) }()
 	// A rank has joined for all of a batch, or for none of it.
-	each := func(do func(fused, own []byte) int) {
-		for i, at := 0, 0; i < len(batch) && first.op != nil; i++ {
-			at += do(f.memory[at:], tasks[batch[i].Decision].op.tensors[batch[i].Tensor].Buffer().Bytes())
-		}
+	for i, at := 0, 0; i < len(batch) && first.op != nil; i++ {
+		own := tasks[batch[i].Decision].op.tensors[batch[i].Tensor].Buffer()
+		place, _ := b.Slice(at, at+own.Len()) // the lengths add up to n
+		f.fused, f.own, at = append(f.fused, place), append(f.own, own), at+own.Len()
 	}
 	broadcast, root := first.Request.Kind == negotiate.Broadcast, first.Request.Root == l.group.Rank()
 	if !broadcast || root {
-		each(func(fused, own []byte) int { return copy(fused, own) })
+		if err := distributed.CopyBuffers(f.fused, f.own); err != nil {
+			return err
+		}
 		tr.did("MEMCPY_IN_FUSION_BUFFER")
 	}
 	if err := l.inPlace(ctx, first, b); err != nil {
 		return err
 	}
 	tr.transferred(first.Request.Kind)
-	if !broadcast || !root {
-		each(func(fused, own []byte) int { return copy(own, fused) })
-		tr.did("MEMCPY_OUT_FUSION_BUFFER")
+	if broadcast && root {
+		return nil
 	}
-	return nil
+	defer tr.did("MEMCPY_OUT_FUSION_BUFFER")
+	return distributed.CopyBuffers(f.own, f.fused)
 }

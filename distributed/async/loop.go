@@ -49,7 +49,7 @@ func (e *Engine) run() {
 		err = lost
 	}
 	err = e.stop(err)
-	l.fusion.free()
+	l.fusion.release()
 	_ = e.group.Close() // Engine.Close reports its error
 	e.bell.close()
 

@@ -29,7 +29,8 @@ func (e *Engine) repeat(label string, t tensor.Tensor, reduce distributed.Op, op
 	}
 	r := n.last
 	if r.Kind != negotiate.AllReduce || r.Op != reduce || !negotiate.SameOptions(r.Options, options) || r.Invalid != "" ||
-		len(r.Tensors) != 1 || t.Err() != nil || t.Type() != r.Tensors[0].Type || !t.HasShape(r.Tensors[0].Shape) {
+		len(r.Tensors) != 1 || t.Err() != nil || t.Type() != r.Tensors[0].Type || !t.HasShape(r.Tensors[0].Shape) ||
+		t.OnDevice() != r.Tensors[0].OnDevice {
 		return nil
 	}
 	both := new(struct {

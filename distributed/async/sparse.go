@@ -40,7 +40,9 @@ func (e *Engine) SparseAllReduce(name string, s Sparse, reduce distributed.Op) *
 		rows, err := tensor.Data[int64](op.tensors[0])
 		values := op.tensors[1]
 		if reduce == distributed.Average {
-			values = divide(values, e.group.WorldSize())
+			quotient := divide(values.Host(), e.group.WorldSize())
+			values = values.NewZeros(quotient.Type(), quotient.Shape())
+			err = cmp.Or(err, quotient.Err(), values.CopyFrom(quotient))
 		}
 		return Sparse{shape, rows, values}, cmp.Or(err, values.Err())
 	})

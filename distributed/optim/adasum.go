@@ -24,20 +24,31 @@ func (d *Distributed) adasum(ctx context.Context) (err error) {
 		}
 	}
 	for _, m := range d.members {
-		addTo(m.Value, m.before, -1)
+		err = cmp.Or(err, addTo(m.Value, m.before, -1))
 	}
 	err = cmp.Or(err, d.reduce(ctx))
 	for _, m := range d.members {
 		if err == nil {
-			addTo(m.Value, m.before, 1)
-		} else {
+			err = addTo(m.Value, m.before, 1)
+		}
+	}
+	for _, m := range d.members {
+		if err != nil {
 			_ = m.Value.CopyFrom(m.before) // the reverse copy worked
 		}
 	}
 	return err
 }
 
-// addTo adds sign times src to dst. It is the wrapper's only arithmetic, and needs host memory.
-func addTo(dst, src tensor.Tensor, sign float64) {
-	kernel.Blend(dst.Type(), dst.Buffer().Bytes(), dst.Buffer().Bytes(), src.Buffer().Bytes(), 1, sign)
+// addTo adds sign times src to dst. It is the wrapper's only arithmetic, and like Adasum itself runs on the host.
+func addTo(dst, src tensor.Tensor, sign float64) error {
+	sum, term := dst.Host(), src.Host()
+	if err := cmp.Or(sum.Err(), term.Err()); err != nil {
+		return err
+	}
+	kernel.Blend(sum.Type(), sum.Buffer().Bytes(), sum.Buffer().Bytes(), term.Buffer().Bytes(), 1, sign)
+	if dst.OnDevice() {
+		return dst.CopyFrom(sum)
+	}
+	return nil
 }

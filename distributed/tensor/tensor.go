@@ -55,12 +55,18 @@ func OfBuffer(b distributed.Buffer, shape []int) Tensor {
 }
 
 // Zeros returns a tensor over new memory on the host. An empty shape is a scalar's.
-func Zeros(t distributed.Type, shape []int) Tensor {
+func Zeros(t distributed.Type, shape []int) Tensor { return Tensor{}.NewZeros(t, shape) }
+
+// NewZeros is [Zeros] on t's device.
+func (t Tensor) NewZeros(typ distributed.Type, shape []int) Tensor {
 	n := elements(shape)
 	if n < 0 {
 		return bad("no tensor has the shape %v", shape)
 	}
-	b, err := distributed.BufferOfBytes(t, make([]byte, n*t.Size()))
+	if typ.Size() == 0 {
+		return bad("%v is not an element type", typ)
+	}
+	b, err := t.buffer.New(typ, n)
 	return Tensor{b, slices.Clone(shape), err}
 }
 
@@ -100,6 +106,9 @@ func (t Tensor) Err() error {
 // Buffer returns the memory.
 func (t Tensor) Buffer() distributed.Buffer { return t.buffer }
 
+// OnDevice reports whether the memory is not the host's.
+func (t Tensor) OnDevice() bool { return t.buffer.Device() != distributed.Device{} }
+
 // Type returns the type of the elements.
 func (t Tensor) Type() distributed.Type { return t.buffer.Type() }
 
@@ -133,7 +142,7 @@ func (t Tensor) Rows(first, end int) Tensor {
 	return Tensor{b, append([]int{end - first}, t.shape[1:]...), err}
 }
 
-// Clone returns a copy of t in new memory.
+// Clone returns a copy of t in new memory on its device.
 func (t Tensor) Clone() Tensor {
 	if t.Err() != nil {
 		return t
@@ -146,7 +155,18 @@ func (t Tensor) To(typ distributed.Type) Tensor {
 	if t.Err() != nil {
 		return t
 	}
-	out := Zeros(typ, t.shape)
+	return t.copyTo(t.NewZeros(typ, t.shape))
+}
+
+// Host returns t itself if it is on the host, and otherwise a copy that is.
+func (t Tensor) Host() Tensor {
+	if !t.OnDevice() {
+		return t
+	}
+	return t.copyTo(Zeros(t.Type(), t.shape))
+}
+
+func (t Tensor) copyTo(out Tensor) Tensor {
 	if err := out.CopyFrom(t); err != nil {
 		return Tensor{err: err}
 	}
@@ -154,7 +174,7 @@ func (t Tensor) To(typ distributed.Type) Tensor {
 }
 
 // CopyFrom overwrites t with the elements of src, which has as many. Floats
-// convert as in [Tensor.To].
+// convert as in [Tensor.To], and do so on the host wherever the tensors are.
 func (t Tensor) CopyFrom(src Tensor) error {
 	switch {
 	case t.Err() != nil:
@@ -164,7 +184,11 @@ func (t Tensor) CopyFrom(src Tensor) error {
 	case t.Len() != src.Len():
 		return bad("cannot copy %v into %v", src, t).err
 	case t.Type() == src.Type():
-		copy(t.buffer.Bytes(), src.buffer.Bytes())
+		return distributed.CopyBuffer(t.buffer, src.buffer)
+	case src.OnDevice():
+		return t.CopyFrom(src.Host())
+	case t.OnDevice():
+		return t.CopyFrom(src.To(t.Type()))
 	case t.Type().IsFloat() && src.Type().IsFloat():
 		kernel.Convert(t.Type(), t.buffer.Bytes(), src.Type(), src.buffer.Bytes())
 	default:
@@ -178,8 +202,7 @@ func (t Tensor) Zero() error {
 	if err := t.Err(); err != nil {
 		return err
 	}
-	clear(t.buffer.Bytes())
-	return nil
+	return t.buffer.Zero()
 }
 
 // String returns the type and the shape, as in "float32[2 3]".

@@ -9,6 +9,8 @@ type Part struct{ Decision, Tensor int }
 type Fusion struct {
 	Threshold int // the most bytes in one fused transfer
 	Largest   int // a tensor above this is not worth copying, and goes alone
+
+	LargestOnDevice int // the same for a device, where copies are cheaper
 }
 
 // fusible is what tensors must share to travel together.
@@ -16,7 +18,7 @@ type fusible struct {
 	kind                Kind
 	typ                 distributed.Type
 	op                  distributed.Op
-	manual              bool
+	manual, onDevice    bool
 	root                int
 	prescale, postscale float64
 	joined              string
@@ -38,18 +40,18 @@ func (f Fusion) Batches(decisions []Decision) [][]Part {
 		if d.Err != nil {
 			continue
 		}
-		key := fusible{r.Kind, 0, r.Op, r.Options.Manual, r.Root, r.Options.Prescale, r.Options.Postscale, ""}
+		key := fusible{r.Kind, 0, r.Op, r.Options.Manual, false, r.Root, r.Options.Prescale, r.Options.Postscale, ""}
 		if d.Joined.Len() > 0 {
 			key.joined = d.Joined.String()
 		}
 		fuses := r.Kind == Broadcast || r.Kind == AllReduce && r.Op != distributed.Adasum // which weighs each tensor by itself
 		for j, spec := range r.Tensors {
 			part, size := Part{i, j}, spec.Bytes()
-			if !fuses || size > f.Largest || size >= f.Threshold {
+			if !fuses || size > f.Largest && !spec.OnDevice || size > max(f.Largest, f.LargestOnDevice) || size >= f.Threshold {
 				batches = append(batches, []Part{part})
 				continue
 			}
-			if key.typ = spec.Type; o == nil || o.key != key {
+			if key.typ, key.onDevice = spec.Type, spec.OnDevice; o == nil || o.key != key {
 				o = opened[key]
 			}
 			if o == nil || o.bytes+size > f.Threshold {

@@ -18,7 +18,7 @@ import (
 var epoch = time.Unix(1000, 0)
 
 func sum(name string, shape ...int) *Request {
-	return &Request{Name: name, Kind: AllReduce, Op: distributed.Sum, Options: distributed.ReadCallOptions(), Tensors: []Spec{{driver.Float32, shape}}}
+	return &Request{Name: name, Kind: AllReduce, Op: distributed.Sum, Options: distributed.ReadCallOptions(), Tensors: []Spec{{Type: driver.Float32, Shape: shape}}}
 }
 
 // job runs rounds over the states of all ranks.
@@ -243,7 +243,7 @@ func TestBatches(t *testing.T) {
 		sum("0", 10),
 		change(sum("1", 10), func(r *Request) { r.Op = distributed.Max }),
 		sum("2", 26), // too large to copy
-		change(sum("3", 10), func(r *Request) { r.Tensors = append(r.Tensors, Spec{driver.Int32, []int{1}}) }),
+		change(sum("3", 10), func(r *Request) { r.Tensors = append(r.Tensors, Spec{Type: driver.Int32, Shape: []int{1}}) }),
 		sum("4", 11), // over the threshold with those before
 		sum("5", 1),  // refused
 		change(sum("6", 1), func(r *Request) { r.Op = distributed.Adasum }),

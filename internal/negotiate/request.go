@@ -34,8 +34,9 @@ const Ragged = -1
 
 // Spec describes a tensor.
 type Spec struct {
-	Type  distributed.Type
-	Shape []int
+	Type     distributed.Type
+	Shape    []int
+	OnDevice bool
 }
 
 // Len returns the number of elements, with no rows where their number is Ragged.
@@ -71,10 +72,12 @@ func SameOptions(a, b distributed.CallOptions) bool {
 func (r *Request) matches(other *Request) bool {
 	return r == other || r.Kind == other.Kind && r.Op == other.Op && r.Root == other.Root &&
 		(r.Invalid == "") == (other.Invalid == "") && SameOptions(r.Options, other.Options) &&
-		slices.EqualFunc(r.Tensors, other.Tensors, func(a, b Spec) bool { return a.Type == b.Type && slices.Equal(a.Shape, b.Shape) })
+		slices.EqualFunc(r.Tensors, other.Tensors, func(a, b Spec) bool {
+			return a.Type == b.Type && a.OnDevice == b.OnDevice && slices.Equal(a.Shape, b.Shape)
+		})
 }
 
-var fieldNames = []string{"kind", "tensors", "type", "op", "shape", "root", "prescale", "postscale", "manual", "row length", "tag"}
+var fieldNames = []string{"kind", "tensors", "type", "op", "shape", "root", "prescale", "postscale", "manual", "row length", "tag", "device"}
 
 func (r *Request) words(rank int) minority.Call {
 	var types, shapes []string
@@ -98,6 +101,7 @@ func (r *Request) words(rank int) minority.Call {
 		when(o.Manual, "manual"),
 		when(o.RowLen != 1, fmt.Sprint("rows of ", o.RowLen)),
 		when(o.Tag != "", "tag "+strconv.Quote(o.Tag)),
+		when(slices.ContainsFunc(r.Tensors, func(s Spec) bool { return s.OnDevice }), "on a device"),
 	}}
 }
 
