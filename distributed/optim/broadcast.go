@@ -34,7 +34,8 @@ func BroadcastParams(ctx context.Context, e *async.Engine, params []Param, root 
 }
 
 // BroadcastState loads root's state and hyperparameters into the other ranks'
-// optimizers. It does not matter which of them have taken a step.
+// optimizers. It does not matter which of them have taken a step. If one
+// cannot load it, all ranks get an error that quotes the reason.
 func BroadcastState(ctx context.Context, e *async.Engine, o Stateful, root int) error {
 	const name = "optim:state"
 	if e == nil {
@@ -49,8 +50,17 @@ func BroadcastState(ctx context.Context, e *async.Engine, o Stateful, root int) 
 		own = o.State()
 	}
 	s, err := async.BroadcastObject(e, name, own, root).Wait(ctx)
-	if err != nil || e.Rank() == root {
+	if err != nil {
 		return err
 	}
-	return o.LoadState(s)
+	if e.Rank() != root {
+		err = o.LoadState(s)
+	}
+	const loaded = "optim:loaded"
+	if err != nil {
+		_, err = async.Refuse[struct{}](e, loaded, err).Wait(ctx)
+	} else {
+		_, err = e.Barrier(loaded).Wait(ctx)
+	}
+	return err
 }

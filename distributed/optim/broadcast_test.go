@@ -56,8 +56,8 @@ func TestBadBroadcasts(t *testing.T) {
 		r.ok(err)
 		assert.ErrorAs(t, optim.BroadcastState(r.ctx, r.e, o, r.me), &mismatch)
 		assert.ErrorContains(t, optim.BroadcastState(r.ctx, r.e, []optim.Stateful{o, nil}[r.me], 0), "the optimizer is nil")
-		if err := optim.BroadcastState(r.ctx, r.e, o, 0); r.me == 1 {
-			assert.ErrorContains(t, err, `the state of "sgd" into "adam"`)
-		}
+		// The root must hear of it too, or it would train on and wait for a rank that has stopped.
+		assert.ErrorContains(t, optim.BroadcastState(r.ctx, r.e, o, 0), `the state of "sgd" into "adam"`)
+		r.ok(optim.BroadcastParams(r.ctx, r.e, n.params(), 0))
 	})
 }
