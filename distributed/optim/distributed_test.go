@@ -1,6 +1,7 @@
 package optim_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,23 +21,29 @@ import (
 
 var lengths = []int{5, 1, 0, 40, 3}
 
-func adasum(vs [][]float64) []float64 {
-	if len(vs) == 1 {
-		return vs[0]
+// adasum rounds the inputs and each level's result as they would travel.
+func adasum(vs [][]float64, how optim.Compression) []float64 {
+	round := func(xs []float64) []float64 {
+		wire, original := how.Compress(tensor.Of(xs))
+		xs, _ = tensor.Data[float64](how.Decompress(wire, original))
+		return xs
 	}
-	a, b := adasum(vs[:(len(vs)+1)/2]), adasum(vs[(len(vs)+1)/2:]) // the engine's tree, up to 4
+	if len(vs) == 1 {
+		return round(vs[0])
+	}
+	a, b := adasum(vs[:(len(vs)+1)/2], how), adasum(vs[(len(vs)+1)/2:], how) // the engine's tree, up to 4
 	var ab, aa, bb float64
 	for i := range a {
 		ab, aa, bb = ab+a[i]*b[i], aa+a[i]*a[i], bb+b[i]*b[i]
 	}
 	for i := range a {
-		a[i] = (1-ab/(2*aa))*a[i] + (1-ab/(2*bb))*b[i]
+		a[i] = (1-ab/(2*cmp.Or(aa, 1)))*a[i] + (1-ab/(2*cmp.Or(bb, 1)))*b[i] // a zero vector is neutral
 	}
-	return a
+	return round(a)
 }
 
 // serial trains in one loop, with passes[step] backward passes on each of n ranks.
-func serial(r recipe, op distributed.Op, n int, passes []int) [][]float64 {
+func serial(r recipe, op distributed.Op, how optim.Compression, n int, passes []int) [][]float64 {
 	model, states := newNet[float64](lengths...), map[[2]int]reference{}
 	for rank := range n {
 		for i := range lengths {
@@ -68,7 +75,7 @@ func serial(r recipe, op distributed.Op, n int, passes []int) [][]float64 {
 				states[[2]int{0, i}](w, sum)
 				continue
 			}
-			for j, change := range adasum(changes) {
+			for j, change := range adasum(changes, how) {
 				w[j] += change
 			}
 		}
@@ -76,24 +83,42 @@ func serial(r recipe, op distributed.Op, n int, passes []int) [][]float64 {
 	return model.w
 }
 
+// suppliedAdam steps with the package's own Adam. Its first changes are all of one
+// size, so two ranks' can cancel but for their last bits. Adasum's next level goes
+// by the direction of that remainder, so the serial loop needs the very same bits.
+func suppliedAdam() reference {
+	var n net[float64]
+	var o optim.Optimizer
+	return func(w, g []float64) {
+		if o == nil {
+			n = newNet[float64](len(w))
+			o, _ = recipes["adam"].build(n.params())
+		}
+		copy(n.w[0], w)
+		copy(n.g[0], g)
+		_ = o.Step() // Adam's never fails
+		copy(w, n.w[0])
+	}
+}
+
 func TestMatchesASerialLoop(t *testing.T) {
 	passes := []int{3, 3, 1, 3, 2} // some accumulations are short
 	for label, c := range map[string]struct {
-		op        distributed.Op
-		option    optim.Option
-		tolerance float64
+		op     distributed.Op
+		option optim.Option
+		how    optim.Compression
 	}{
-		"average":        {distributed.Average, nil, 1e-12},
-		"sum":            {distributed.Sum, nil, 1e-12},
-		"predivide":      {distributed.Average, optim.WithPredivide(7), 1e-12},
-		"two groups":     {distributed.Average, optim.WithGroupCount(2), 1e-12},
-		"many groups":    {distributed.Sum, optim.WithGroupCount(math.MaxInt), 1e-12},
-		"listed groups":  {distributed.Average, optim.WithGroups([]string{"p3", "p0"}, nil, []string{"p2"}), 1e-12},
-		"adasum":         {distributed.Adasum, nil, 1e-12},
-		"grouped adasum": {distributed.Adasum, optim.WithGroupCount(1), 1e-12},
-		"fp16 adasum":    {distributed.Adasum, optim.WithCompression(optim.FP16), 1e-2},
+		"average":        {distributed.Average, nil, optim.NoCompression},
+		"sum":            {distributed.Sum, nil, optim.NoCompression},
+		"predivide":      {distributed.Average, optim.WithPredivide(7), optim.NoCompression},
+		"two groups":     {distributed.Average, optim.WithGroupCount(2), optim.NoCompression},
+		"many groups":    {distributed.Sum, optim.WithGroupCount(math.MaxInt), optim.NoCompression},
+		"listed groups":  {distributed.Average, optim.WithGroups([]string{"p3", "p0"}, nil, []string{"p2"}), optim.NoCompression},
+		"adasum":         {distributed.Adasum, nil, optim.NoCompression},
+		"grouped adasum": {distributed.Adasum, optim.WithGroupCount(1), optim.NoCompression},
+		"fp16 adasum":    {distributed.Adasum, nil, optim.FP16},
 	} {
-		for _, kind := range []string{"nesterov", "soft adam"} {
+		for _, kind := range []string{"nesterov", "adam", "soft adam"} {
 			for n := 1; n <= 4; n++ {
 				t.Run(fmt.Sprint(label, "/", kind, "/", n), func(t *testing.T) {
 					all := make([][][]float64, n)
@@ -101,7 +126,7 @@ func TestMatchesASerialLoop(t *testing.T) {
 						model := newNet[float64](lengths...)
 						inner, err := recipes[kind].build(model.params())
 						r.ok(err)
-						d, err := optim.NewDistributed(r.e, inner, optim.WithOp(c.op), optim.WithBackwardPasses(3), c.option)
+						d, err := optim.NewDistributed(r.e, inner, optim.WithOp(c.op), optim.WithCompression(c.how), optim.WithBackwardPasses(3), c.option)
 						r.ok(err)
 						for step, count := range passes {
 							r.ok(d.ZeroGrad())
@@ -117,7 +142,11 @@ func TestMatchesASerialLoop(t *testing.T) {
 						}
 						all[r.me] = model.w
 					})
-					near(t, serial(recipes[kind], c.op, n, passes), all[0], c.tolerance)
+					want := recipes[kind]
+					if kind == "adam" && c.op == distributed.Adasum {
+						want.reference = suppliedAdam
+					}
+					near(t, serial(want, c.op, c.how, n, passes), all[0], 1e-12)
 					assert.Equal(t, slices.Repeat(all[:1], n), all)
 				})
 			}

@@ -156,8 +156,7 @@ var recipes = map[string]recipe{
 	"dampened": sgdRecipe(optim.SGDConfig{LR: 0.1, Momentum: 0.9, Dampening: 0.3}),
 	"nesterov": sgdRecipe(optim.SGDConfig{LR: 0.1, Momentum: 0.8, Nesterov: true, WeightDecay: 0.05}),
 	"adam":     adamRecipe(optim.AdamConfig{LR: 0.1}, 0.9, 0.999, 1e-8),
-	// With a tiny eps, Adam's first changes are all of one size. Two ranks' can then cancel
-	// to rounding noise, whose direction decides Adasum's next level.
+	// A large eps keeps changes from cancelling, so that Adasum can be held to the textbook's Adam.
 	"soft adam":  adamRecipe(optim.AdamConfig{LR: 0.1, Eps: 1}, 0.9, 0.999, 1),
 	"tuned adam": adamRecipe(optim.AdamConfig{LR: 0.2, Betas: [2]float64{0, 0.9}, Eps: 1e-3, WeightDecay: 0.1}, 0, 0.9, 1e-3),
 }
