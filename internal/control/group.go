@@ -85,6 +85,11 @@ func (g *Group) MessageFault() *Fault {
 	return g.find(func(f notice) bool { return f.Kind != closed })
 }
 
+// Failure returns the first fault that does not come from a rank's closing, or nil.
+func (g *Group) Failure() *Fault {
+	return g.find(func(f notice) bool { return !f.Finished })
+}
+
 // Closed reports whether a member is known to have closed, and whether rank is.
 // Of the members that close after the same call, only the first are heard of.
 func (g *Group) Closed(rank int) (some, this bool) {
