@@ -137,10 +137,13 @@ var frozenRank = onRanks("frozen", func(ctx context.Context, m distributed.Compu
 	if last := len(all) - 1; g.Rank() == last {
 		signalSelf(syscall.SIGSTOP)
 		time.Sleep(peerTimeout / 4) // the signal may take a moment to stop this thread
-		// Once woken it may finish the call that the others had entered, before it hears what happened.
-		_ = g.Barrier(ctx)
 	} else if g.Rank() == 0 {
 		defer syscall.Kill(all[last], syscall.SIGCONT) //nolint:errcheck // the job hangs if it fails
+		return none{}, g.Barrier(ctx)
+	}
+	// Rank 0 wakes it on hearing the news. It may then complete this call for ranks that have not heard yet.
+	if err := g.Barrier(ctx); err != nil {
+		return none{}, err
 	}
 	return none{}, g.Barrier(ctx)
 })

@@ -72,6 +72,10 @@ func (n *Node) drop(nb *neighbour) {
 	}
 	delete(n.neighbours, nb)
 	close(nb.dropped)
+	select {
+	case n.vacancy <- struct{}{}:
+	default:
+	}
 	if nb.conn != nil {
 		_ = nb.conn.SetDeadline(time.Now().Add(lingerLimit))
 	}

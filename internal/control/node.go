@@ -42,6 +42,7 @@ type Node struct {
 	whole   context.Context // ends with the first loss
 	shatter context.CancelFunc
 	running sync.WaitGroup
+	vacancy chan struct{} // a neighbour has gone
 
 	mu         sync.Mutex
 	neighbours map[*neighbour]struct{}
@@ -56,7 +57,7 @@ type Node struct {
 func New(cfg Config) *Node {
 	n := &Node{
 		cfg: cfg, neighbours: make(map[*neighbour]struct{}), groups: make(map[uint64]*Group),
-		left: make([]bool, cfg.Size), seen: make([]uint64, cfg.Size),
+		left: make([]bool, cfg.Size), seen: make([]uint64, cfg.Size), vacancy: make(chan struct{}, 1),
 	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.whole, n.shatter = context.WithCancel(n.ctx)
@@ -124,13 +125,28 @@ func (n *Node) Accept(rank int, conn net.Conn) {
 	n.attach(n.add(rank), conn)
 }
 
+// repairDelay spares the ranks of a job that is ending from dialing each other.
+const repairDelay = 50 * time.Millisecond
+
 // beat sends heartbeats, counts silence, and replaces neighbours that have left.
 func (n *Node) beat() {
 	ticker := time.NewTicker(n.cfg.Tick)
 	defer ticker.Stop()
+	var repairDue <-chan time.Time
 	for {
 		select {
 		case <-ticker.C:
+		case <-n.vacancy:
+			if repairDue == nil {
+				repairDue = time.After(repairDelay)
+			}
+			continue
+		case <-repairDue:
+			repairDue = nil
+			n.mu.Lock()
+			n.repair()
+			n.mu.Unlock()
+			continue
 		case <-n.ctx.Done():
 			return
 		}
@@ -142,7 +158,6 @@ func (n *Node) beat() {
 				nb.send(notice{})
 			}
 		}
-		n.repair()
 		n.mu.Unlock()
 	}
 }
