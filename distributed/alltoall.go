@@ -3,6 +3,8 @@ package distributed
 import (
 	"context"
 	"slices"
+
+	"github.com/kolo-go/kolo/distributed/driver"
 )
 
 // AllToAll sends parts[r] to rank r, and returns what each rank sent to this
@@ -72,6 +74,9 @@ func AllToAllInto[T Element](ctx context.Context, cm ComputationModel, dst, xs [
 }
 
 func (m *model) allToAllEqual(ctx context.Context, dst, src []byte) error {
+	if native, ok := m.conn.(driver.Native); ok {
+		return native.AllToAllEqual(ctx, dst, src)
+	}
 	recv, send, n := grow(&m.scratch.recv, m.size), grow(&m.scratch.send, m.size), len(src)/m.size
 	defer clear(recv)
 	defer clear(send)

@@ -192,5 +192,10 @@ func (m *model) wrap(c *call, err error) error {
 func (m *model) Barrier(ctx context.Context) error {
 	var c call
 	c.describe(kindBarrier, 0, nil)
-	return m.collective(ctx, &c, func() error { return m.compare(ctx, c.digest()) })
+	return m.collective(ctx, &c, func() error {
+		if native, ok := m.conn.(driver.Native); ok && !m.check {
+			return native.Barrier(ctx)
+		}
+		return m.compare(ctx, c.digest())
+	})
 }

@@ -225,6 +225,13 @@ func (m *model) Close() (err error) {
 		select {
 		case err = <-done:
 		case <-time.After(closeWait):
+			m.mu.Lock()
+			released := m.released
+			m.mu.Unlock()
+			if released { // no call is left, and the backend bounds its own Close
+				err = <-done
+				break
+			}
 			err = fmt.Errorf("a call did not return within %v; the model is released when it does", closeWait)
 			m.abort(ErrClosed, errClosedInCall) // which may be a group's
 		}

@@ -59,10 +59,10 @@ type Conn interface {
 	// from any goroutine before Close, more than once, and does not wait.
 	Abort(cause error)
 
-	// Close releases the Conn in bounded time, without waiting for other ranks to
-	// close. It is called once, with no call running, after the Conns split from
-	// this one are closed. Ranks that go on to another collective get a
-	// *PeerError that wraps [ErrFinished].
+	// Close releases the Conn in bounded time, and waits for other ranks to close
+	// only where its library must be ended by all together. It is called once, with
+	// no call running, after the Conns split from this one are closed. Ranks that go
+	// on to another collective get a *PeerError that wraps [ErrFinished].
 	Close() error
 }
 
