@@ -1,0 +1,139 @@
+package mpi
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/kolo-go/kolo/internal/libmpi"
+)
+
+// MPI gives the number of a freed communicator to the next one, along with any
+// message that was left unread. So Close only says goodbye, with the number of
+// messages sent, and the communicator is freed later: when every rank has said
+// so, and all that they sent has been read.
+type closing struct {
+	begun, said, cancelled, done bool
+}
+
+func (c *conn) Close() (err error) {
+	if c.lib.Finalized() { // by other code
+		if c.world {
+			self.count(-1)
+		}
+		return nil
+	}
+	if c.giveBack != nil && (c.transfer.state.Load() == idle || c.lib.Level() == libmpi.Multiple) {
+		err = c.giveBack()
+	}
+	c.mu.Lock()
+	c.closing.begun = true
+	c.mu.Unlock()
+	self.watch(c)
+	if c.world {
+		return errors.Join(err, self.leave(c))
+	}
+	self.sweep()
+	return err
+}
+
+// flushed reports whether MPI has taken all that this rank has sent.
+func (c *conn) flushed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.pending) == 0
+}
+
+// collect releases the parcels whose operations have ended. c.mu is held.
+func (c *conn) collect() {
+	c.pending = slices.DeleteFunc(c.pending, func(p parcel) bool {
+		done, err := p.request.Test()
+		if done || err != nil {
+			c.peers[p.peer].parcels--
+			p.request.Release()
+		}
+		return done || err != nil
+	})
+}
+
+// tend lets MPI work for a conn between its calls, and reports whether it needs no more of that.
+func (c *conn) tend() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	busy := c.transfer.state.Load() != idle
+	switch {
+	case c.closing.done:
+		return true
+	case busy && !c.polled && c.lib.Level() < libmpi.Multiple:
+		return false // the call that blocks would hold up this one
+	}
+	c.collect()
+	c.listen()
+	if !c.closing.begun {
+		// A send that has ended may still be queued within MPI, so a fault is pushed until Close.
+		return len(c.pending) == 0 && (c.own == nil || !c.cfg.Check)
+	}
+	if busy {
+		return false
+	}
+	if !c.closing.said {
+		c.closing.said = true
+		c.announce(notice{Kind: goodbye, Step: c.promised.Load(), Rank: c.rank, Finished: true})
+		c.packed, c.collected, c.transfer.stagedSend, c.transfer.stagedRecv = nil, nil, nil, nil
+	}
+	if c.cfg.Check && !c.drain() || len(c.pending) > 0 {
+		return false
+	}
+	c.free()
+	return true
+}
+
+// drain reads what the ranks that have closed left unread, and reports whether nothing more can come.
+func (c *conn) drain() bool {
+	f, drained := &c.frames, true
+	if from := &c.peers[f.from]; f.recv.Active() && !c.closing.cancelled &&
+		from.goodbye != nil && from.taken[laneFrame] > from.goodbye.Sent[laneFrame] {
+		c.closing.cancelled = f.recv.Cancel() == nil
+	}
+	for _, r := range []*libmpi.Request{f.send, f.recv} {
+		done, _ := r.Test()
+		drained = drained && done
+	}
+	for rank := range c.peers {
+		p := &c.peers[rank]
+		if p.goodbye == nil {
+			drained = drained && rank == c.rank
+			continue
+		}
+		for l := range nCounted {
+			for p.taken[l] < p.goodbye.Sent[l] && c.discard(rank, l) {
+				p.taken[l]++
+			}
+			drained = drained && p.taken[l] >= p.goodbye.Sent[l]
+		}
+	}
+	return drained
+}
+
+// discard starts to receive a message for nobody, if one has arrived.
+func (c *conn) discard(from int, l lane) bool {
+	r := c.lib.Request()
+	defer c.leaveRunning(r, from)
+	if found, _ := r.Probe(c.comm, from, l.tag()); !found {
+		return false
+	}
+	n, err := r.Length()
+	return err == nil && r.Recv(c.comm, make([]byte, n), from, l.tag()) == nil
+}
+
+func (c *conn) free() {
+	c.closing.done = true
+	// With the check off there are no goodbyes, so a communicator that carried messages is kept.
+	unread := !c.cfg.Check && c.others(func(p *peer) bool { return p.sent[laneMessage]+p.taken[laneMessage] > 0 }) != nil
+	if c.giveBack == nil && !unread {
+		_ = c.lib.Free(c.comm) // Close has returned, and a failure costs only the communicator
+	}
+	for _, r := range []*libmpi.Request{c.request, c.frames.send, c.frames.recv, c.inbox.request} {
+		r.Release()
+	}
+	c.frames, c.inbox = frames{}, inbox{}
+}

@@ -1,0 +1,130 @@
+package mpi
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/libmpi"
+)
+
+// lane is a kind of point-to-point message, with a tag of its own.
+type lane int
+
+const (
+	laneFrame   lane = iota // of an exchange
+	laneMessage             // the program's
+	laneReady               // a receiver's call for a long message
+	nCounted                // a goodbye says how many were sent on the lanes above
+
+	laneNotice = nCounted
+	lanePart   = nCounted + 1 // of a ragged all-to-all
+)
+
+// tag counts down from the highest tag that every MPI allows.
+func (l lane) tag() int { return 32767 - int(l) }
+
+// shared is what a world and its groups have in common. It is fixed once Init returns.
+type shared struct {
+	lib    *libmpi.Library
+	cfg    driver.Config
+	polled bool          // collectives are MPI's non-blocking ones, on all ranks
+	spin   time.Duration // how long a wait keeps its core
+}
+
+// conn is one rank's end of a communicator.
+type conn struct {
+	*shared
+	comm       libmpi.Comm
+	giveBack   func() error // set if comm is not this conn's to free
+	world      bool
+	rank, size int
+	topology   groups.Topology
+	peers      []peer
+
+	// These belong to the running collective.
+	step      uint64 // the number of the latest exchange, from 1
+	frames    frames
+	stall     stall
+	transfer  transfer
+	request   *libmpi.Request
+	in, out   libmpi.Layout
+	bounds    []int
+	packed    []byte
+	collected []byte
+
+	promised atomic.Uint64 // the exchanges that this rank has finished, or is bound to
+	troubled atomic.Bool   // there is a fault, of its own or heard of
+
+	mu      sync.Mutex
+	own     *notice  // why this rank makes no more calls
+	faults  []notice // in the order heard, so the cause comes before its effects
+	inbox   inbox
+	pending []parcel
+	closing closing
+}
+
+// peer is what a conn knows of another rank.
+type peer struct {
+	// Each counter belongs to the one call that uses its lane in its direction.
+	sent, taken [nCounted]uint64
+
+	// conn.mu guards the rest.
+	goodbye *notice
+	broken  bool
+	waiting uint64 // the latest exchange in which it said that it waits
+	parcels int    // those in conn.pending
+}
+
+func newConn(s *shared, comm libmpi.Comm, rank, size int) *conn {
+	c := &conn{shared: s, comm: comm, rank: rank, size: size, peers: make([]peer, size), request: s.lib.Request()}
+	c.frames.send, c.frames.recv, c.inbox.request = s.lib.Request(), s.lib.Request(), s.lib.Request()
+	c.transfer.work = c.work
+	return c
+}
+
+func (c *conn) Rank() int                 { return c.rank }
+func (c *conn) Topology() groups.Topology { return c.topology }
+
+// others lists the other ranks that match.
+func (c *conn) others(match func(*peer) bool) (ranks []int) {
+	for rank := range c.peers {
+		if rank != c.rank && match(&c.peers[rank]) {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+func (c *conn) Split(ctx context.Context, members groups.Set) (driver.Conn, error) {
+	call := libmpi.Collective{Kind: libmpi.Split, Color: libmpi.Undefined}
+	if members.Len() == c.size {
+		call.Kind = libmpi.Dup
+	} else if members.Len() > 0 {
+		call.Color = members.ParentRank(0)
+	}
+	if err := c.begin(ctx); err != nil {
+		return nil, err
+	}
+	if err := c.native(ctx, call); err != nil || members.Len() == 0 {
+		return nil, err
+	}
+	child := newConn(c.shared, c.request.Made(), members.GroupRank(c.rank), members.Len())
+	child.topology = c.topology.Sub(members)
+	return child, nil
+}
+
+// grow returns n elements of scratch memory, with any contents.
+func grow[T any](scratch *[]T, n int) []T {
+	*scratch = slices.Grow((*scratch)[:0], n)[:n]
+	return *scratch
+}
+
+// window returns at most n bytes of buf from the offset, which may be beyond its end.
+func window(buf []byte, offset, n int) []byte {
+	return buf[min(offset, len(buf)):min(offset+n, len(buf))]
+}

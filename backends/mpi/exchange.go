@@ -1,0 +1,176 @@
+package mpi
+
+import (
+	"context"
+	"encoding/binary"
+	"math/bits"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/kernel"
+	"github.com/kolo-go/kolo/internal/libmpi"
+)
+
+// An exchange is a small allreduce by recursive doubling, over point-to-point
+// messages. Its schedule depends only on the number of ranks, so any two calls
+// match, and it works in the conn's own memory, so a rank can leave it at any
+// time. A frame is a digest, a word that is 1 once digests differ, and a payload.
+const (
+	headerSize = 16
+	maxPayload = 4000 // a frame is within every MPI's limit for sending at once
+)
+
+type frames struct {
+	send, recv *libmpi.Request
+	from       int // the rank that recv waits for
+	own, other []byte
+}
+
+// orBytes merges payloads in which each byte is zero on all ranks but one.
+var orBytes = driver.Reduction{Type: driver.Uint8, Op: driver.BitOr}
+
+// rides reports whether n bytes travel within an exchange.
+func (c *conn) rides(n int) bool { return c.cfg.Check && n <= maxPayload }
+
+// payload returns the n bytes that the next exchange starts from, and leaves its result in.
+func (c *conn) payload(n int) []byte {
+	f := &c.frames
+	if f.own == nil {
+		f.own, f.other = make([]byte, headerSize+maxPayload), make([]byte, headerSize+maxPayload)
+	}
+	f.own = f.own[:headerSize+n]
+	return f.own[headerSize:]
+}
+
+// exchange compares digests, and reduces the payload if they are the same.
+func (c *conn) exchange(ctx context.Context, digest uint64, r driver.Reduction) error {
+	c.step++
+	if c.troubled.Load() {
+		if err := c.callFault(false); err != nil {
+			return err
+		}
+	}
+	if err := c.double(digest, r, func() error { return c.guardExchange(ctx) }); err != nil {
+		return err
+	}
+	c.promised.Store(c.step)
+	if c.frames.own[8] != 0 {
+		return driver.ErrDiffers
+	}
+	return nil
+}
+
+// vote is an exchange that binds this rank to the MPI call after it, in which it
+// could no longer hear of a fault. A rank leaves a vote only because another never
+// came to it, so either all make the call or none. It reports whether any rank said more.
+func (c *conn) vote(more bool) (bool, error) {
+	c.step++
+	c.mu.Lock()
+	own := c.own
+	if own == nil {
+		c.promised.Store(c.step)
+	}
+	c.mu.Unlock()
+	if own != nil {
+		return false, c.errorOf(own)
+	}
+	said := c.payload(1)
+	if said[0] = 0; more {
+		said[0] = 1
+	}
+	err := c.double(0, orBytes, func() error { return c.callFault(true) })
+	return err == nil && said[0] != 0, err
+}
+
+// double runs the schedule. The ranks beyond a power of two are folded in first, and told the result last.
+func (c *conn) double(digest uint64, r driver.Reduction, guard func() error) error {
+	f := &c.frames
+	binary.NativeEndian.PutUint64(f.own, digest)
+	f.own[8] = 0
+	core := 1 << (bits.Len(uint(c.size)) - 1)
+	if c.rank >= core {
+		err := c.swapFrames(c.rank-core, c.rank-core, guard)
+		if err == nil {
+			copy(f.own, f.other)
+		}
+		return err
+	}
+	const nobody = -1
+	extra := c.rank + core
+	if extra < c.size {
+		if err := c.swapFrames(nobody, extra, guard); err != nil {
+			return err
+		}
+		f.merge(r, true)
+	}
+	for bit := 1; bit < core; bit *= 2 {
+		partner := c.rank ^ bit
+		if err := c.swapFrames(partner, partner, guard); err != nil {
+			return err
+		}
+		f.merge(r, c.rank < partner)
+	}
+	if extra < c.size {
+		return c.swapFrames(extra, nobody, guard)
+	}
+	return nil
+}
+
+// swapFrames sends this rank's frame and receives another's. A negative rank skips its half.
+func (c *conn) swapFrames(to, from int, guard func() error) error {
+	f := &c.frames
+	if to >= 0 {
+		if err := f.send.Send(c.comm, f.own, to, laneFrame.tag()); err != nil {
+			return err
+		}
+		c.peers[to].sent[laneFrame]++
+	}
+	if from >= 0 {
+		if err := f.recv.Recv(c.comm, f.other, from, laneFrame.tag()); err != nil {
+			return err
+		}
+		c.peers[from].taken[laneFrame]++
+		f.from = from
+	}
+	return await(c.patient(), f.test, guard)
+}
+
+func (f *frames) test() (bool, error) {
+	if sent, err := f.send.Test(); !sent {
+		return false, err
+	}
+	return f.recv.Test()
+}
+
+// merge folds the other frame into this rank's. Partners use one order, and so get the same bits.
+func (f *frames) merge(r driver.Reduction, ownFirst bool) {
+	if f.own[8]|f.other[8] != 0 || [8]byte(f.own) != [8]byte(f.other) {
+		f.own[8] = 1
+		return
+	}
+	own, other := f.own[headerSize:], f.other[headerSize:len(f.own)]
+	switch {
+	case len(own) == 0:
+	case ownFirst:
+		kernel.Combine(r.Type, r.Op, own, own, other)
+	default:
+		kernel.Combine(r.Type, r.Op, own, other, own)
+	}
+}
+
+// share is an exchange that fills buf from the parts that the ranks own. This rank's is buf[first:end].
+func (c *conn) share(ctx context.Context, digest uint64, buf []byte, first, end int) error {
+	all := c.payload(len(buf))
+	clear(all)
+	copy(all[first:], buf[first:end])
+	err := c.exchange(ctx, digest, orBytes)
+	if err == nil {
+		copy(buf[:first], all)
+		copy(buf[end:], all[end:])
+	}
+	return err
+}
+
+func (c *conn) Check(ctx context.Context, digest uint64) error {
+	c.payload(0)
+	return c.exchange(ctx, digest, orBytes)
+}

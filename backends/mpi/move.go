@@ -1,0 +1,152 @@
+package mpi
+
+import (
+	"context"
+	"slices"
+
+	"github.com/kolo-go/kolo/internal/libmpi"
+)
+
+func (c *conn) Barrier(ctx context.Context) error {
+	if c.cfg.Check {
+		return c.Check(ctx, 0)
+	}
+	return c.native(ctx, libmpi.Collective{Kind: libmpi.Barrier})
+}
+
+func (c *conn) Broadcast(ctx context.Context, buf []byte, root int) error {
+	if c.cfg.Check {
+		return c.CheckedBroadcast(ctx, 0, buf, root)
+	}
+	return c.broadcast(ctx, buf, root)
+}
+
+func (c *conn) CheckedBroadcast(ctx context.Context, digest uint64, buf []byte, root int) error {
+	switch {
+	case c.rides(len(buf)) && c.rank == root:
+		return c.share(ctx, digest, buf, 0, len(buf))
+	case c.rides(len(buf)):
+		return c.share(ctx, digest, buf, 0, 0)
+	}
+	if err := c.Check(ctx, digest); err != nil {
+		return err
+	}
+	return c.broadcast(ctx, buf, root)
+}
+
+func (c *conn) broadcast(ctx context.Context, buf []byte, root int) error {
+	return inChunks(len(buf), c.chunk(), func(offset, n int) error {
+		return c.native(ctx, libmpi.Collective{Kind: libmpi.Bcast, Recv: window(buf, offset, n), Root: root})
+	})
+}
+
+// inChunks calls f at every multiple of size below length, and at least once.
+func inChunks(length, size int, f func(offset, size int) error) error {
+	for offset := 0; offset == 0 || offset < length; offset += size {
+		if err := f(offset, size); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// spread returns the length of the longest part, and whether all have it.
+func spread(bounds []int) (longest int, equal bool) {
+	for rank, end := range bounds[1:] {
+		longest = max(longest, end-bounds[rank])
+	}
+	return longest, longest*(len(bounds)-1) == bounds[len(bounds)-1]-bounds[0]
+}
+
+// column returns how much of each rank's part fits in one transfer, in whole elements of any type.
+func (c *conn) column() int { return max(8, c.chunk()/c.size&^7) }
+
+// lay fills a layout with at most n bytes from the offset of each part, counted in units.
+func lay(l *libmpi.Layout, bounds []int, offset, n, unit int) libmpi.Layout {
+	counts, offsets := grow(&l.Counts, len(bounds)-1), grow(&l.Offsets, len(bounds)-1)
+	for rank, end := range bounds[1:] {
+		first := min(bounds[rank]+offset, end)
+		counts[rank], offsets[rank] = int32(min(n, end-first)/unit), int32(first/unit)
+	}
+	return *l
+}
+
+func (c *conn) AllGather(ctx context.Context, buf []byte, bounds []int) error {
+	if c.rides(len(buf)) {
+		return c.share(ctx, 0, buf, bounds[c.rank], bounds[c.rank+1])
+	}
+	if err := c.begin(ctx); err != nil {
+		return err
+	}
+	return c.allGather(ctx, buf, bounds)
+}
+
+func (c *conn) allGather(ctx context.Context, buf []byte, bounds []int) error {
+	longest, equal := spread(bounds)
+	switch {
+	case len(buf) > maxCount: // beyond MPI's offsets
+		for root := range c.size {
+			if err := c.broadcast(ctx, buf[bounds[root]:bounds[root+1]], root); err != nil {
+				return err
+			}
+		}
+		return nil
+	case equal && len(buf) <= c.chunk():
+		return c.native(ctx, libmpi.Collective{Kind: libmpi.Allgather, Recv: buf[bounds[0]:], Each: longest})
+	}
+	size := c.column()
+	if len(buf) <= c.chunk() {
+		size = max(1, longest)
+	}
+	return inChunks(longest, size, func(offset, n int) error {
+		return c.native(ctx, libmpi.Collective{Kind: libmpi.Allgatherv, Recv: buf, Receiving: lay(&c.in, bounds, offset, n, 1)})
+	})
+}
+
+func (c *conn) AllToAllEqual(ctx context.Context, dst, src []byte) error {
+	if err := c.begin(ctx); err != nil {
+		return err
+	}
+	each := len(src) / c.size
+	if len(src) <= c.chunk() {
+		return c.native(ctx, libmpi.Collective{Kind: libmpi.Alltoall, Send: src, Recv: dst, Each: each})
+	}
+	return c.allToAll(ctx, func(rank int) (recv, send []byte) { return dst[rank*each:][:each], src[rank*each:][:each] })
+}
+
+func (c *conn) AllToAll(ctx context.Context, recv, send [][]byte) error {
+	if err := c.begin(ctx); err != nil {
+		return err
+	}
+	return c.allToAll(ctx, func(rank int) ([]byte, []byte) { return recv[rank], send[rank] })
+}
+
+// allToAll runs in rounds. No rank knows the longest part, so the votes tell whether another follows.
+func (c *conn) allToAll(ctx context.Context, parts func(rank int) (recv, send []byte)) error {
+	copy(parts(c.rank))
+	t, n := &c.transfer, c.column()
+	staged := !c.cfg.Check && ctx.Done() != nil // as in native
+	for offset, more := 0, true; more; offset, more = offset+n, t.more {
+		t.recv, t.send, t.more = grow(&t.recvs, c.size), grow(&t.sends, c.size), false
+		for rank := range c.size {
+			if recv, send := parts(rank); rank != c.rank {
+				t.recv[rank], t.send[rank] = window(recv, offset, n), window(send, offset, n)
+				t.more = t.more || max(len(recv), len(send)) > offset+n
+			}
+			if staged {
+				t.recv[rank], t.send[rank] = make([]byte, len(t.recv[rank])), slices.Clone(t.send[rank])
+			}
+		}
+		if err := c.perform(ctx); err != nil {
+			return err
+		}
+		for rank := 0; staged && rank < c.size; rank++ {
+			recv, _ := parts(rank)
+			copy(window(recv, offset, n), t.recv[rank])
+		}
+		clear(t.recv)
+		clear(t.send)
+		t.recv, t.send = nil, nil
+	}
+	return nil
+}

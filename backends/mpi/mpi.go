@@ -1,0 +1,109 @@
+// Package mpi is the backend that runs on an MPI library. Import it for its effect:
+//
+//	import _ "github.com/kolo-go/kolo/backends/mpi"
+//
+// Under mpirun, distributed.Init then loads the library that belongs to the
+// launcher: Open MPI 4 or 5, MPICH or a relative, or one with the standard ABI
+// of MPI 5. The build needs no header, no library and no cgo.
+//
+// Init starts MPI, or joins one that other code has started. Closing the last
+// model finalizes an MPI that Init started, and so waits for the other ranks.
+// MPI cannot start twice: see distributed.WithRetainMPI and [Finalize].
+package mpi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/libmpi"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+const name = "mpi"
+
+func init() { distributed.Register(name, open) }
+
+var _ interface {
+	driver.Conn
+	driver.Checker
+	driver.Reducer
+	driver.AllToAller
+	driver.Messenger
+	driver.Native
+	driver.Watcher
+} = (*conn)(nil)
+
+// Library describes an MPI library.
+type Library struct {
+	Path     string
+	Version  string   // such as "Open MPI v4.1.4"
+	ABI      string   // "Open MPI", "MPICH" or "MPI-5 standard"
+	Searched []string // the places that were tried, ending with the one that held it
+}
+
+// Find loads the library that Init would use, without starting it. The path is
+// what KOLO_MPI_LIBRARY would hold, or empty to search. If there is no library,
+// the error lists where it looked. If the launcher is of another family, the
+// library is returned with an error. A process can load only one library.
+func Find(path string) (Library, error) {
+	lib, err := libmpi.Load(path)
+	if err != nil {
+		return Library{}, err
+	}
+	return Library{lib.Path, lib.Version, lib.ABI.String(), slices.Clone(lib.Searched)}, lib.Suits(libmpi.Launched())
+}
+
+type commKey struct{}
+
+// Join returns a model of a communicator that other code has made, and is called
+// by all of its ranks. comm is the value of the C handle, of type MPI_Comm.
+// The communicator stays the caller's, and must outlive the model if the
+// agreement check is off. Otherwise the model works on a duplicate.
+func Join(ctx context.Context, comm uintptr, opts ...distributed.Option) (distributed.ComputationModel, error) {
+	rank, size, err := place(ctx, libmpi.Comm(comm))
+	if err != nil {
+		return nil, fmt.Errorf("kolo: mpi.Join: %w: %w", distributed.ErrInvalid, err)
+	}
+	opts = append(slices.Clip(opts), distributed.WithBackend(name), distributed.WithJob(rank, size, "", ""))
+	return distributed.Init(context.WithValue(ctx, commKey{}, libmpi.Comm(comm)), opts...)
+}
+
+func place(ctx context.Context, comm libmpi.Comm) (rank, size int, err error) {
+	if ctx == nil {
+		return 0, 0, errors.New("the context is nil")
+	}
+	s, err := settings.Read()
+	if err != nil {
+		return 0, 0, err
+	}
+	lib, err := libmpi.Loaded(s.MPILibrary)
+	switch {
+	case err != nil:
+		return 0, 0, err
+	case !lib.Initialized():
+		return 0, 0, errors.New("MPI has not been started")
+	case comm == 0 || comm == lib.Null:
+		return 0, 0, errors.New("the communicator is null")
+	}
+	if err := self.start(ctx, lib); err != nil {
+		return 0, 0, err
+	}
+	return lib.Place(comm)
+}
+
+// Finalize ends an MPI that Init started and Close retained. Every rank calls it,
+// with all models closed, and waits for the others until the context ends. It
+// does nothing if MPI is not running, or is other code's.
+func Finalize(ctx context.Context) error {
+	if ctx == nil {
+		return fmt.Errorf("kolo: mpi.Finalize: %w: the context is nil", distributed.ErrInvalid)
+	}
+	if err := self.finalize(ctx, nil); err != nil {
+		return fmt.Errorf("kolo: mpi.Finalize: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,225 @@
+package mpi
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/libmpi"
+)
+
+type kind uint8
+
+const (
+	broke   kind = iota + 1 // because of Rank, the sender has no exchange after Step
+	goodbye                 // the sender closed after Step, and sends nothing more
+	waiting                 // the sender has waited for long in Step
+)
+
+// notice is what a rank tells all the others, who hear it when they have to wait.
+// A fault ends only the exchanges after its Step, so slower ranks still finish
+// those that the sender did. With the check off no notice is sent.
+type notice struct {
+	Kind     kind
+	From     int
+	Step     uint64
+	Rank     int              // the one to blame
+	Cause    []byte           `json:",omitempty"`
+	Finished bool             `json:",omitempty"` // the cause is that Rank closed
+	Sent     [nCounted]uint64 // to the receiver of a goodbye
+}
+
+const (
+	longestCause  = 2 << 10
+	longestNotice = longestCause*4/3 + 512
+)
+
+type inbox struct {
+	request *libmpi.Request
+	text    []byte
+}
+
+// announce sends a notice to all other ranks. c.mu is held.
+func (c *conn) announce(n notice) {
+	n.From = c.rank
+	for to := range c.size {
+		if to == c.rank || !c.cfg.Check {
+			continue
+		}
+		if n.Kind == goodbye {
+			n.Sent = c.peers[to].sent
+		}
+		text, _ := json.Marshal(n)       // no field of it can fail
+		_ = c.post(text, to, laneNotice) // an MPI that cannot send leaves the news to the launcher
+	}
+}
+
+// listen takes in the notices that have arrived. c.mu is held.
+func (c *conn) listen() {
+	for in := &c.inbox; c.cfg.Check && c.size > 1; {
+		if !in.request.Active() {
+			if found, _ := in.request.Probe(c.comm, c.lib.AnySource, laneNotice.tag()); !found {
+				return
+			}
+			clear(grow(&in.text, longestNotice))
+			if in.request.Recv(c.comm, in.text, c.lib.AnySource, laneNotice.tag()) != nil {
+				return
+			}
+		}
+		if done, _ := in.request.Test(); !done {
+			return
+		}
+		var n notice
+		text, _, _ := bytes.Cut(in.text, []byte{0})
+		if json.Unmarshal(text, &n) == nil && min(n.From, n.Rank) >= 0 && max(n.From, n.Rank) < c.size {
+			c.hear(n)
+		}
+	}
+}
+
+func (c *conn) hear(n notice) {
+	switch p := &c.peers[n.From]; n.Kind {
+	case waiting:
+		p.waiting = n.Step
+		return
+	case goodbye:
+		p.goodbye = &n
+	case broke:
+		p.broken = true
+	}
+	c.faults = append(c.faults, n)
+	c.troubled.Store(true)
+}
+
+func (c *conn) find(match func(notice) bool) *notice {
+	if i := slices.IndexFunc(c.faults, match); i >= 0 {
+		return &c.faults[i]
+	}
+	return nil
+}
+
+// firstBreak returns the first fault that is not merely a rank's Close. c.mu is held.
+func (c *conn) firstBreak() *notice { return c.find(func(n notice) bool { return n.Kind == broke }) }
+
+// blame tells the other ranks, once, that this one makes no more calls and whose fault that is. c.mu is held.
+func (c *conn) blame(f notice) {
+	if c.own == nil {
+		c.own = &notice{Kind: broke, Step: c.promised.Load(), Rank: f.Rank, Cause: window(f.Cause, 0, longestCause), Finished: f.Finished}
+		c.troubled.Store(true)
+		c.announce(*c.own)
+	}
+}
+
+// errorOf returns a fault as the caller's error, and nil for none.
+func (c *conn) errorOf(f *notice) error {
+	if f == nil {
+		return nil
+	}
+	err := driver.ErrFinished
+	if !f.Finished {
+		err = errors.New(string(f.Cause))
+	}
+	return &driver.PeerError{Rank: f.Rank, Host: c.topology.Host(f.Rank), Err: err}
+}
+
+func (c *conn) Abort(cause error) {
+	if c.lib.Finalized() {
+		return
+	}
+	_ = c.locked(func() error {
+		c.blame(notice{Rank: c.rank, Cause: []byte("it aborted: " + cause.Error())})
+		return nil
+	})
+}
+
+func (c *conn) Fault() error {
+	return c.locked(func() error {
+		c.listen()
+		if f := c.find(func(n notice) bool { return !n.Finished }); f != nil {
+			c.blame(*f)
+		}
+		if c.own != nil && c.own.Finished {
+			return nil
+		}
+		return c.errorOf(c.own)
+	})
+}
+
+// failed reports whether this rank, or one that it has heard from, broke off.
+func (c *conn) failed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.own != nil || c.firstBreak() != nil
+}
+
+// callFault returns why the current exchange cannot finish, or nil. A rank that is bound to it stays despite its own fault.
+func (c *conn) callFault(bound bool) error {
+	return c.locked(func() error {
+		c.listen()
+		if f := c.find(func(n notice) bool { return n.Step < c.step }); f != nil {
+			c.blame(*f)
+		} else if bound {
+			return nil
+		}
+		return c.errorOf(c.own)
+	})
+}
+
+// stall is the state of the current exchange's wait.
+type stall struct {
+	step              uint64
+	since             time.Time
+	warning, deadline time.Duration // the next of each; zero is never
+	announced         time.Duration // when this rank said that it waits; zero if it has not
+}
+
+// rollTime is how long the ranks that wait have to say so. The rest are absent.
+const rollTime = 250 * time.Millisecond
+
+// guardExchange ends a wait that cannot succeed, and finds who is absent from one that is long.
+func (c *conn) guardExchange(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := c.callFault(false); err != nil {
+		return err
+	}
+	s := &c.stall
+	if s.step != c.step {
+		*s = stall{step: c.step, since: time.Now(), warning: c.cfg.StallWarning, deadline: c.cfg.CollectiveTimeout}
+	}
+	waited := time.Since(s.since)
+	if waited < awakeTime {
+		return nil
+	}
+	warn, timeout := s.warning > 0 && waited >= s.warning, s.deadline > 0 && waited >= s.deadline
+	var absent groups.Set
+	err := c.locked(func() error {
+		asked := c.others(func(p *peer) bool { return p.waiting == c.step }) != nil
+		if s.announced == 0 && (warn || timeout || asked) {
+			s.announced = waited
+			c.announce(notice{Kind: waiting, Step: c.step})
+		}
+		if !warn && !timeout || waited < s.announced+rollTime {
+			return nil
+		}
+		absent = groups.Of(c.others(func(p *peer) bool { return p.waiting < c.step })...)
+		if timeout && absent.Len() > 0 {
+			c.blame(notice{Rank: absent.ParentRank(0), Cause: fmt.Appendf(nil,
+				"it did not make the call within the collective timeout of %v (absent ranks: %v)", s.deadline, absent)})
+		}
+		return c.errorOf(c.own)
+	})
+	if err == nil && absent.Len() > 0 {
+		c.cfg.Logger.Warn("kolo: waiting for ranks that have not made this call",
+			"absent", absent.String(), "rank", c.rank, "waited", waited.Round(time.Millisecond))
+		s.warning = waited + c.cfg.StallWarning
+	}
+	return err
+}

@@ -1,0 +1,172 @@
+package mpi
+
+import (
+	"context"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/kernel"
+	"github.com/kolo-go/kolo/internal/libmpi"
+)
+
+func (c *conn) Reduces(r driver.Reduction) bool { return r.Scale == 1 }
+
+// trusted returns the operation of MPI's that performs r exactly, or 0 if MPI is only to move the elements.
+func (c *conn) trusted(r driver.Reduction) driver.Op {
+	extreme := r.Op == driver.Min || r.Op == driver.Max
+	switch {
+	case r.Op == driver.BitOr || r.Op == driver.BitAnd:
+		return r.Op
+	case r.Type == driver.Bool && r.Op == driver.Min:
+		return driver.BitAnd
+	case r.Type == driver.Bool:
+		return driver.BitOr
+	case extreme && r.Type >= driver.Int8 && r.Type <= driver.Int64:
+		return r.Op
+	case r.Type.Size() < 4: // Open MPI saturates narrow sums, and no 16-bit float is in every MPI
+		return 0
+	case extreme && r.Type.IsInteger(): // MPICH 4 compares unsigned as signed
+		return 0
+	case extreme && c.cfg.Check: // MPI leaves NaN and the sign of zero open; with the check off, other programs need its call
+		return 0
+	}
+	return r.Op
+}
+
+func (c *conn) AllReduce(ctx context.Context, buf []byte, r driver.Reduction) error {
+	if c.cfg.Check {
+		return c.CheckedAllReduce(ctx, 0, buf, r)
+	}
+	return c.allReduce(ctx, buf, r)
+}
+
+func (c *conn) CheckedAllReduce(ctx context.Context, digest uint64, buf []byte, r driver.Reduction) error {
+	if c.rides(len(buf)) {
+		return c.reduceRiding(ctx, digest, buf, buf, 0, r)
+	}
+	if err := c.Check(ctx, digest); err != nil {
+		return err
+	}
+	return c.allReduce(ctx, buf, r)
+}
+
+// reduceRiding reduces src within an exchange, and fills dst from the offset in the result.
+func (c *conn) reduceRiding(ctx context.Context, digest uint64, dst, src []byte, offset int, r driver.Reduction) error {
+	all := c.payload(len(src))
+	copy(all, src)
+	err := c.exchange(ctx, digest, r)
+	if err == nil {
+		copy(dst, all[offset:])
+	}
+	return err
+}
+
+func (c *conn) allReduce(ctx context.Context, buf []byte, r driver.Reduction) error {
+	if op := c.trusted(r); op != 0 {
+		return inChunks(len(buf), c.chunk(), func(offset, n int) error {
+			return c.native(ctx, libmpi.Collective{Kind: libmpi.Allreduce, Recv: window(buf, offset, n), Type: r.Type, Op: op})
+		})
+	}
+	// Each rank folds one share, and all gather the results.
+	return inChunks(len(buf), c.foldColumn()*c.size, func(offset, n int) error {
+		chunk, bounds, size := window(buf, offset, n), grow(&c.bounds, c.size+1), r.Type.Size()
+		for rank := range bounds {
+			bounds[rank] = len(chunk) / size * rank / c.size * size
+		}
+		if err := c.fold(ctx, chunk[bounds[c.rank]:bounds[c.rank+1]], chunk, bounds, r); err != nil {
+			return err
+		}
+		return c.allGather(ctx, chunk, bounds)
+	})
+}
+
+// foldColumn returns how much of each rank's share one fold takes, which keeps its scratch memory small.
+func (c *conn) foldColumn() int { return max(8, 4<<20/c.size&^7) }
+
+// fold is a reduce-scatter in which MPI moves the parts, and Go combines them in rank order.
+func (c *conn) fold(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction) error {
+	n := len(dst)
+	all, counts, offsets := grow(&c.collected, n*c.size), grow(&c.in.Counts, c.size), grow(&c.in.Offsets, c.size)
+	for rank := range counts {
+		counts[rank], offsets[rank] = int32(n), int32(rank*n)
+	}
+	call := libmpi.Collective{Kind: libmpi.Alltoallv, Send: src, Recv: all, Sending: lay(&c.out, bounds, 0, len(src), 1), Receiving: c.in}
+	if err := c.native(ctx, call); err != nil {
+		return err
+	}
+	if c.size == 1 {
+		copy(dst, all)
+	}
+	for rank, sofar := 1, all[:n]; rank < c.size; rank, sofar = rank+1, dst {
+		kernel.Combine(r.Type, r.Op, dst, sofar, all[rank*n:][:n])
+	}
+	return nil
+}
+
+func (c *conn) ReduceScatter(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction) error {
+	if c.rides(len(src)) {
+		return c.reduceRiding(ctx, 0, dst, src, bounds[c.rank], r)
+	}
+	if err := c.begin(ctx); err != nil {
+		return err
+	}
+	op, column := c.trusted(r), c.column()
+	longest, _ := spread(bounds)
+	switch {
+	case op == 0:
+		column = c.foldColumn()
+	case longest == len(src) && longest > 0: // all of it goes to one rank
+		root := 0
+		for bounds[root+1] == 0 {
+			root++
+		}
+		return inChunks(len(src), c.chunk(), func(offset, n int) error {
+			return c.reduceInto(ctx, window(dst, offset, n), 0,
+				libmpi.Collective{Kind: libmpi.Reduce, Send: window(src, offset, n), Type: r.Type, Op: op, Root: root})
+		})
+	case len(src) <= c.chunk():
+		column = longest
+	}
+	if longest <= column {
+		return c.reduceScatter(ctx, dst, src, bounds, r)
+	}
+	// MPI wants the parts end to end, so a piece of each is packed.
+	return inChunks(longest, column, func(offset, n int) error {
+		packed, within := grow(&c.packed, n*c.size)[:0], grow(&c.bounds, c.size+1)
+		for rank := range c.size {
+			within[rank] = len(packed)
+			packed = append(packed, window(src[bounds[rank]:bounds[rank+1]], offset, n)...)
+		}
+		within[c.size] = len(packed)
+		return c.reduceScatter(ctx, window(dst, offset, n), packed, within, r)
+	})
+}
+
+// reduceScatter is one transfer.
+func (c *conn) reduceScatter(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction) error {
+	call := libmpi.Collective{Kind: libmpi.ReduceScatterBlock, Send: src, Type: r.Type, Op: c.trusted(r)}
+	if call.Op == 0 {
+		return c.fold(ctx, dst, src, bounds, r)
+	}
+	if _, equal := spread(bounds); !equal {
+		call.Kind, call.Receiving = libmpi.ReduceScatter, lay(&c.in, bounds, 0, len(src), r.Type.Size())
+	}
+	return c.reduceInto(ctx, dst, bounds[c.rank], call)
+}
+
+// reduceInto makes a call whose result belongs in dst, which may be the part of its input at the offset.
+func (c *conn) reduceInto(ctx context.Context, dst []byte, offset int, call libmpi.Collective) error {
+	call.Recv = dst
+	if len(dst) == 0 || &dst[0] != &call.Send[offset] {
+		return c.native(ctx, call)
+	}
+	if call.Kind == libmpi.Reduce && call.Root == 0 { // MPICH 4.0 crashes in place on any other root
+		call.Send = nil
+		return c.native(ctx, call)
+	}
+	call.Recv = grow(&c.collected, len(dst))
+	err := c.native(ctx, call)
+	if err == nil {
+		copy(dst, call.Recv)
+	}
+	return err
+}

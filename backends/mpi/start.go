@@ -1,0 +1,241 @@
+package mpi
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/cores"
+	"github.com/kolo-go/kolo/internal/libmpi"
+	"github.com/kolo-go/kolo/internal/version"
+)
+
+func open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
+	release, err := self.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	lib, err := libmpi.Load(cfg.MPILibrary)
+	if err != nil {
+		return nil, err
+	}
+	launcher := libmpi.Launched()
+	if err := lib.Suits(launcher); err != nil && !lib.Initialized() {
+		return nil, err
+	}
+	if err := self.start(ctx, lib); err != nil {
+		return nil, err
+	}
+	parent, given := ctx.Value(commKey{}).(libmpi.Comm)
+	if !given {
+		parent = lib.World
+	}
+	rank, size, err := lib.Place(parent)
+	if err != nil {
+		return nil, err
+	}
+	if job := cfg.Job; job.Launcher != "" && job.Size != size {
+		return nil, fmt.Errorf("%s started %d ranks, but %v finds a world of %d: use the mpirun of that library, "+
+			"or name the launcher's own library in KOLO_MPI_LIBRARY", job.Launcher, job.Size, lib, size)
+	}
+
+	self.mu.Lock()
+	self.worlds, self.retain = self.worlds+1, cfg.RetainMPI
+	self.mu.Unlock()
+	c, err := openWorld(ctx, &shared{lib: lib, cfg: cfg, polled: true}, parent, rank, size, launcher.OneHost)
+	if err != nil {
+		self.count(-1)
+		return nil, err
+	}
+	cfg.Logger.Info("kolo: started", "version", version.String(), "backend", name, "rank", rank, "world", size,
+		"library", lib.String(), "threads", lib.Level().String(), "blocking", !c.polled)
+	return c, nil
+}
+
+func openWorld(ctx context.Context, s *shared, parent libmpi.Comm, rank, size int, oneHost bool) (c *conn, err error) {
+	if s.cfg.Check {
+		comm, err := duplicate(ctx, s.lib, parent)
+		if err != nil {
+			return nil, err
+		}
+		c = newConn(s, comm, rank, size)
+		err = c.meet(ctx, parent == s.lib.World)
+		return c.opened(err)
+	}
+	// The other ranks may be any MPI program, so this one makes no call of its own accord.
+	giveBack, err := s.lib.Borrow(parent)
+	if err != nil {
+		return nil, err
+	}
+	s.polled, s.spin = false, spinTime
+	c = newConn(s, parent, rank, size)
+	c.giveBack = giveBack
+	return c.opened(c.meetPlainly(ctx, oneHost || size == 1))
+}
+
+func (c *conn) opened(err error) (*conn, error) {
+	if err != nil {
+		c.Abort(err)
+		return nil, errors.Join(fmt.Errorf("finding where the ranks run: %w", err), c.Close())
+	}
+	c.world = true
+	return c, nil
+}
+
+// duplicate is the call in which Init waits for the other ranks.
+func duplicate(ctx context.Context, lib *libmpi.Library, parent libmpi.Comm) (libmpi.Comm, error) {
+	r := lib.Request()
+	defer r.Release()
+	err := r.Run(parent, &libmpi.Collective{Kind: libmpi.Dup}, false)
+	if err == nil {
+		err = await(waiter{awake: awakeTime}, r.Test, ctx.Err)
+	}
+	if err != nil {
+		if r.Active() {
+			self.live.Add(1)
+		}
+		return 0, fmt.Errorf("waiting for all ranks to call Init (ranks that are not Kolo's need KOLO_CHECK=0): %w", err)
+	}
+	return r.Made(), lib.ReturnErrors(r.Made())
+}
+
+// card is what a rank tells the others about itself.
+type card struct {
+	Host   string
+	Named  bool // the user chose Host, which then overrules MPI
+	Leader int  // the lowest rank that MPI finds on the same node
+	Level  libmpi.Level
+	Cores  cores.Claim
+}
+
+// meet finds the topology, and how the ranks are to wait.
+func (c *conn) meet(ctx context.Context, wholeJob bool) error {
+	hostname, _ := os.Hostname() // an error leaves it empty
+	own := card{Host: c.cfg.Job.Host, Named: c.cfg.Job.Host != hostname, Level: c.lib.Level(), Cores: cores.Own()}
+	var err error
+	if wholeJob && self.leader != nil {
+		own.Leader = *self.leader
+	} else if own.Leader, err = c.findLeader(ctx); err != nil {
+		return err
+	}
+	if wholeJob {
+		self.leader = &own.Leader
+	}
+	cards, err := c.swap(ctx, own)
+	if err != nil {
+		return err
+	}
+
+	claims := make([]cores.Claim, len(cards))
+	for rank, card := range cards {
+		claims[rank] = card.Cores
+	}
+	c.polled = false
+	for rank, card := range cards {
+		crowded := (card.Leader == rank || rank == c.rank) && cores.Oversubscribed(card.Cores, claims)
+		c.polled = c.polled || card.Level < libmpi.Multiple || crowded && card.Leader == rank
+		if rank == c.rank && !crowded {
+			c.spin = spinTime
+		}
+	}
+	c.topology = groups.NewTopology(nodeNames(cards))
+	return nil
+}
+
+// nodeNames names each rank's node after its leader's host. Nodes that MPI tells apart get different names.
+func nodeNames(cards []card) []string {
+	names, leaders := make([]string, len(cards)), make(map[string]int)
+	for rank, card := range cards {
+		if card.Named {
+			names[rank] = card.Host
+			continue
+		}
+		host := cards[card.Leader].Host
+		if cards[card.Leader].Named {
+			host = card.Host
+		}
+		if _, seen := leaders[host]; !seen {
+			leaders[host] = card.Leader
+		}
+		if names[rank] = host; leaders[host] != card.Leader {
+			names[rank] = fmt.Sprint(host, "#", card.Leader)
+		}
+	}
+	return names
+}
+
+func (c *conn) findLeader(ctx context.Context) (int, error) {
+	if err := c.begin(ctx); err != nil {
+		return 0, err
+	}
+	if err := c.native(ctx, libmpi.Collective{Kind: libmpi.SplitByNode}); err != nil {
+		return 0, err
+	}
+	node, r := c.request.Made(), c.lib.Request()
+	defer r.Release()
+	leader := binary.NativeEndian.AppendUint32(nil, uint32(c.rank))
+	err := r.Run(node, &libmpi.Collective{Kind: libmpi.Bcast, Recv: leader}, false)
+	if err == nil {
+		err = await(waiter{awake: awakeTime}, r.Test, ctx.Err)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return int(binary.NativeEndian.Uint32(leader)), c.lib.Free(node)
+}
+
+// swap returns every rank's card.
+func (c *conn) swap(ctx context.Context, own card) ([]card, error) {
+	text, err := json.Marshal(own)
+	if err != nil {
+		return nil, err
+	}
+	longest := binary.NativeEndian.AppendUint32(nil, uint32(len(text)))
+	if err := c.AllReduce(ctx, longest, driver.Reduction{Type: driver.Uint32, Op: driver.Max, Scale: 1}); err != nil {
+		return nil, err
+	}
+	texts, err := c.gatherTexts(ctx, text, int(binary.NativeEndian.Uint32(longest)))
+	cards := make([]card, c.size)
+	for rank, text := range texts {
+		err = cmp.Or(err, json.Unmarshal([]byte(text), &cards[rank]))
+	}
+	return cards, err
+}
+
+// gatherTexts returns every rank's text, each sent padded with zeros to the width.
+func (c *conn) gatherTexts(ctx context.Context, own []byte, width int) ([]string, error) {
+	all, bounds := make([]byte, width*c.size), make([]int, c.size+1)
+	for rank := range bounds {
+		bounds[rank] = rank * width
+	}
+	copy(all[c.rank*width:][:width], own)
+	if err := c.AllGather(ctx, all, bounds); err != nil {
+		return nil, err
+	}
+	var texts []string
+	for text := range slices.Chunk(all, width) {
+		texts = append(texts, string(bytes.TrimRight(text, "\x00")))
+	}
+	return texts, nil
+}
+
+// meetPlainly finds the topology with no call on one host, and otherwise with
+// one MPI_Allgather of host names, which ranks of other programs make too.
+func (c *conn) meetPlainly(ctx context.Context, oneHost bool) (err error) {
+	const width = 256
+	hosts := slices.Repeat([]string{c.cfg.Job.Host}, c.size)
+	if !oneHost {
+		hosts, err = c.gatherTexts(ctx, []byte(c.cfg.Job.Host), width)
+	}
+	c.topology = groups.NewTopology(hosts)
+	return err
+}

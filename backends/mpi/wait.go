@@ -1,0 +1,94 @@
+package mpi
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+// Nothing wakes a rank when a message arrives, so it polls: first flat out, then
+// offering its core between polls, and then between ever longer sleeps.
+const (
+	spinTime = 50 * time.Microsecond
+	// awakeTime is longer than the shortest sleep, or two ranks would keep sending each other to sleep.
+	awakeTime    = 2 * time.Millisecond
+	longestSleep = 5 * time.Millisecond
+	// graceTime is how long a transfer that all ranks are in may go on after its
+	// context has ended. For as long, it is also polled without sleeping.
+	graceTime = time.Second
+)
+
+// waiter paces one wait.
+type waiter struct {
+	spin, awake time.Duration
+	polls       int
+	start       time.Duration // since epoch
+	counted     bool          // in yielding
+}
+
+var (
+	epoch    = time.Now() // makes time.Since read the monotonic clock alone
+	yielding atomic.Int32 // the waiters that hold a processor of Go's
+)
+
+// pause follows a poll that failed, and reports whether the spin is over.
+func (w *waiter) pause() bool {
+	const pollsPerReading = 16
+	if w.polls++; w.spin > 0 && w.polls%pollsPerReading != 0 {
+		return false
+	}
+	now := time.Since(epoch)
+	if w.start == 0 {
+		w.start = now
+	}
+	waited := now - w.start
+	if waited < w.spin {
+		return false
+	}
+	if w.spin = 0; waited >= w.awake {
+		w.end()
+		time.Sleep(min(max((waited-w.awake)/8, 100*time.Microsecond), longestSleep))
+		return true
+	}
+	if !w.counted {
+		w.counted = true
+		yielding.Add(1)
+	}
+	// While a processor is free, Gosched would only wake a thread to compete for the core.
+	if int(yielding.Load()) >= runtime.GOMAXPROCS(0) {
+		runtime.Gosched()
+	}
+	yieldCore()
+	return true
+}
+
+// end follows the last pause.
+func (w *waiter) end() {
+	if w.counted {
+		w.counted = false
+		yielding.Add(-1)
+	}
+}
+
+// await polls until done, or until guard, which is asked once the spin is over, returns an error.
+func await(w waiter, done func() (bool, error), guard func() error) error {
+	defer w.end()
+	for slow := false; ; slow = w.pause() {
+		if ok, err := done(); ok || err != nil {
+			return err
+		}
+		if slow {
+			if err := guard(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func never() error { return nil }
+
+// patient is the waiter for a rank that may be far behind.
+func (s *shared) patient() waiter { return waiter{spin: s.spin, awake: awakeTime} }
+
+// eager is the waiter for data that is on its way, and moves only while it is polled.
+func (s *shared) eager() waiter { return waiter{spin: s.spin, awake: graceTime} }

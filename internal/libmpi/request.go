@@ -1,0 +1,155 @@
+package libmpi
+
+import (
+	"fmt"
+	"runtime"
+	"strings"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
+)
+
+// Request makes calls for one goroutine at a time, without allocating, and holds
+// at most one operation that is under way. The operation's buffers stay pinned
+// until [Request.Test] sees it end, so a Request may be dropped at any time.
+type Request struct {
+	lib    *Library
+	active bool
+	pinner runtime.Pinner
+	kept   []byte // for SendCopy
+	args   [10]uintptr
+
+	// MPI writes these. A handle of 4 bytes lies in the low half of a word.
+	handle, made uintptr
+	number       int32
+	status       [8]uintptr
+}
+
+// Request returns a Request with no operation.
+func (l *Library) Request() *Request {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n := len(l.spare); n > 0 {
+		r := l.spare[n-1]
+		l.spare = l.spare[:n-1]
+		return r
+	}
+	r := &Request{lib: l}
+	l.pinner.Pin(r)
+	return r
+}
+
+// Release gives r up for reuse, unless its operation is still under way.
+func (r *Request) Release() {
+	if !r.active {
+		r.lib.mu.Lock()
+		r.lib.spare = append(r.lib.spare, r)
+		r.lib.mu.Unlock()
+	}
+}
+
+// Active reports whether an operation is under way.
+func (r *Request) Active() bool { return r.active }
+
+// address is for memory that is pinned.
+func address[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
+
+// pin returns the address of xs, which stays valid until the operation ends. An
+// empty slice gets one of its own, as MPICH refuses two buffers that are the same.
+func pin[T any](r *Request, xs []T) uintptr {
+	if len(xs) == 0 {
+		return address(&r.status)
+	}
+	r.pinner.Pin(&xs[0])
+	return address(&xs[0])
+}
+
+// enter calls f with the first n of r.args, on this thread.
+func (r *Request) enter(f function, n int) int32 {
+	code, _, _ := purego.SyscallN(r.lib.functions[f], r.args[:n]...)
+	return int32(code)
+}
+
+// call calls f on the caller's thread, unless the thread level rules that out.
+func (r *Request) call(f function, args ...uintptr) error {
+	n := copy(r.args[:], args)
+	switch l := r.lib; {
+	case l.level == Multiple:
+		return r.failure(f, r.enter(f, n))
+	case l.level < Serialized && l.home != nil:
+		var err error
+		l.atHome(func() { err = r.failure(f, r.enter(f, n)) })
+		return err
+	default:
+		l.serial.Lock()
+		defer l.serial.Unlock()
+		return r.failure(f, r.enter(f, n))
+	}
+}
+
+func (r *Request) failure(f function, code int32) error {
+	if code == 0 {
+		return nil
+	}
+	text := new([512]byte)
+	_, _, _ = purego.SyscallN(r.lib.functions[fnErrorString], uintptr(code), uintptr(unsafe.Pointer(text)), address(&r.number))
+	return fmt.Errorf("%v failed with code %d: %s", f, code, strings.Join(strings.Fields(unix.ByteSliceToString(text[:])), " "))
+}
+
+// begun records the outcome of a call that starts an operation.
+func (r *Request) begun(err error) error {
+	if r.active = err == nil; !r.active {
+		r.pinner.Unpin()
+	}
+	return err
+}
+
+// Send starts sending buf, of less than 2^31 bytes.
+func (r *Request) Send(comm Comm, buf []byte, to, tag int) error {
+	return r.message(fnIsend, comm, buf, to, tag)
+}
+
+// SendCopy is Send from a copy of buf, which the caller may reuse at once.
+func (r *Request) SendCopy(comm Comm, buf []byte, to, tag int) error {
+	r.kept = append(r.kept[:0], buf...)
+	return r.Send(comm, r.kept, to, tag)
+}
+
+// Recv starts receiving a message of at most buf's length.
+func (r *Request) Recv(comm Comm, buf []byte, from, tag int) error {
+	return r.message(fnIrecv, comm, buf, from, tag)
+}
+
+func (r *Request) message(f function, comm Comm, buf []byte, peer, tag int) error {
+	return r.begun(r.call(f, pin(r, buf), uintptr(len(buf)), r.lib.byte, uintptr(peer), uintptr(tag), uintptr(comm), address(&r.handle)))
+}
+
+// Test lets MPI work, and reports whether r has no operation under way.
+// An operation that failed stays under way, as MPI may still use its buffers.
+func (r *Request) Test() (done bool, err error) {
+	if !r.active {
+		return true, nil
+	}
+	if err := r.call(fnTest, address(&r.handle), address(&r.number), r.lib.statusIgnore); err != nil || r.number == 0 {
+		return false, err
+	}
+	r.active = false
+	r.pinner.Unpin()
+	return true, nil
+}
+
+// Cancel withdraws a Recv. Test then sees it end.
+func (r *Request) Cancel() error { return r.call(fnCancel, address(&r.handle)) }
+
+// Probe lets MPI work, and reports whether a message has arrived.
+func (r *Request) Probe(comm Comm, from, tag int) (bool, error) {
+	err := r.call(fnIprobe, uintptr(from), uintptr(tag), uintptr(comm), address(&r.number), address(&r.status))
+	return err == nil && r.number != 0, err
+}
+
+// Length returns the bytes in the message that Probe has just found.
+func (r *Request) Length() (int, error) {
+	err := r.call(fnGetCount, address(&r.status), r.lib.byte, address(&r.number))
+	return int(r.number), err
+}
