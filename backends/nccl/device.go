@@ -1,0 +1,129 @@
+package nccl
+
+import (
+	"context"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/nccl"
+)
+
+// device is a conn's calls on device memory. Those that only move data count in
+// bytes, and so take every type.
+type device struct{ c *conn }
+
+var types = map[driver.Type]nccl.Type{
+	driver.Int8: nccl.Int8, driver.Int32: nccl.Int32, driver.Int64: nccl.Int64,
+	driver.Uint8: nccl.Uint8, driver.Uint32: nccl.Uint32, driver.Uint64: nccl.Uint64,
+	driver.Float16: nccl.Float16, driver.BFloat16: nccl.BFloat16, driver.Float32: nccl.Float32, driver.Float64: nccl.Float64,
+	driver.Bool: nccl.Uint8,
+}
+
+var (
+	ops = map[driver.Op]nccl.Op{
+		driver.Sum: nccl.Sum, driver.Average: nccl.Average, driver.Product: nccl.Product, driver.Min: nccl.Min, driver.Max: nccl.Max,
+	}
+	boolOps = map[driver.Op]nccl.Op{driver.Min: nccl.Min, driver.BitAnd: nccl.Min, driver.Max: nccl.Max, driver.BitOr: nccl.Max}
+)
+
+// native returns a reduction in NCCL's terms, if it has one.
+func native(r driver.Reduction) (nccl.Type, nccl.Op, bool) {
+	t, hasType := types[r.Type]
+	op, hasOp := ops[r.Op]
+	if r.Type == driver.Bool {
+		op, hasOp = boolOps[r.Op]
+	}
+	return t, op, hasType && hasOp && r.Scale == 1
+}
+
+func (device) Reduces(r driver.Reduction) bool {
+	_, _, ok := native(r)
+	return ok
+}
+
+func (d device) launch(ctx context.Context, queue func(nccl.Queue) error) error {
+	return d.c.collective(ctx, func() error { return d.c.collectives.launch(queue) })
+}
+
+// even reports whether all ranks' parts have one length.
+func even(bounds []int) bool {
+	for r := range bounds {
+		if bounds[r] != r*bounds[1] {
+			return false
+		}
+	}
+	return true
+}
+
+// eachPart calls f, as one operation, on every rank's part that is not empty.
+func eachPart(q nccl.Queue, buf []byte, bounds []int, f func(rank int, part []byte) error) error {
+	return q.Group(func() (err error) {
+		for r := 0; r+1 < len(bounds) && err == nil; r++ {
+			if bounds[r] < bounds[r+1] {
+				err = f(r, buf[bounds[r]:bounds[r+1]])
+			}
+		}
+		return err
+	})
+}
+
+func (d device) Broadcast(ctx context.Context, buf []byte, root int) error {
+	if len(buf) == 0 {
+		return nil
+	}
+	return d.launch(ctx, func(q nccl.Queue) error { return q.Broadcast(pointer(buf), len(buf), root) })
+}
+
+func (d device) AllGather(ctx context.Context, buf []byte, bounds []int) error {
+	if len(buf) == 0 {
+		return nil
+	}
+	return d.launch(ctx, func(q nccl.Queue) error {
+		if even(bounds) {
+			return q.AllGather(pointer(buf), pointer(buf[bounds[d.c.Rank()]:]), bounds[1])
+		}
+		return eachPart(q, buf, bounds, func(rank int, part []byte) error { return q.Broadcast(pointer(part), len(part), rank) })
+	})
+}
+
+func (d device) AllReduce(ctx context.Context, buf []byte, r driver.Reduction) error {
+	if len(buf) == 0 {
+		return nil
+	}
+	t, op, _ := native(r)
+	return d.launch(ctx, func(q nccl.Queue) error { return q.AllReduce(pointer(buf), len(buf)/r.Type.Size(), t, op) })
+}
+
+func (d device) ReduceScatter(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction) error {
+	if len(src) == 0 {
+		return nil
+	}
+	t, op, _ := native(r)
+	return d.launch(ctx, func(q nccl.Queue) error {
+		if even(bounds) {
+			return q.ReduceScatter(pointer(dst), pointer(src), len(dst)/r.Type.Size(), t, op)
+		}
+		return eachPart(q, src, bounds, func(rank int, part []byte) error {
+			into := part // which only the root writes
+			if rank == d.c.Rank() {
+				into = dst
+			}
+			return q.Reduce(pointer(into), pointer(part), len(part)/r.Type.Size(), t, op, rank)
+		})
+	})
+}
+
+func (d device) AllToAll(ctx context.Context, recv, send [][]byte) error {
+	return d.launch(ctx, func(q nccl.Queue) error {
+		return q.Group(func() (err error) {
+			for r := 0; r < len(send) && err == nil; r++ {
+				if len(send[r]) > 0 {
+					err = q.Send(pointer(send[r]), len(send[r]), r)
+				}
+				if len(recv[r]) > 0 && err == nil {
+					err = q.Recv(pointer(recv[r]), len(recv[r]), r)
+				}
+			}
+			return err
+		})
+	})
+}

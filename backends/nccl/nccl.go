@@ -1,0 +1,25 @@
+// Package nccl is the backend for NVIDIA GPUs. Import it for its effect, and
+// choose it with KOLO_BACKEND=nccl or [distributed.WithBackend]:
+//
+//	import _ "github.com/kolo-go/kolo/backends/nccl"
+//
+// Each rank has one GPU. Buffers from [distributed.NewBuffer] and
+// [distributed.WrapBuffer] go through NCCL. Everything else goes through the
+// host's backend: mpi under an MPI's launcher if it is imported, and tcp otherwise.
+//
+// NCCL and the CUDA driver are loaded by Init, so building needs neither.
+package nccl
+
+import (
+	_ "github.com/kolo-go/kolo/backends/tcp" // the host's backend
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/driver"
+)
+
+func init() { distributed.Register("nccl", open) }
+
+var _ interface {
+	hostConn
+	driver.Allocator
+	driver.Accelerator
+} = (*conn)(nil)

@@ -1,0 +1,182 @@
+package nccl
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/cuda"
+	"github.com/kolo-go/kolo/internal/nccl"
+	"github.com/kolo-go/kolo/internal/registry"
+	"github.com/kolo-go/kolo/internal/version"
+)
+
+func open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
+	// A rank without a GPU still meets the others, so that they need not wait to hear of it.
+	libraries, trouble := within(ctx, "loading the CUDA driver and NCCL", func() (place, error) { return load(cfg) })
+	hostName, hostCfg := "tcp", cfg
+	if cfg.Job.MPI && registry.Opener("mpi") != nil {
+		hostName = "mpi"
+	}
+	hostCfg.Check = true // device work always follows a meeting on the host
+	hostCfg.Logger = slog.New(warnings{cfg.Logger.Handler()})
+	host, err := asHost(registry.Opener(hostName)(ctx, hostCfg))
+	if err != nil {
+		return nil, errors.Join(trouble, fmt.Errorf("meeting over %s: %w", hostName, err))
+	}
+	c := (&world{checked: cfg.Check}).newConn(host, nil)
+	own, err := c.choose(ctx, cfg, libraries, trouble)
+	if err == nil {
+		err = c.start(ctx, own.place)
+	}
+	if err != nil {
+		c.discard(fmt.Errorf("it could not start: %w", err))
+		return nil, err
+	}
+	cfg.Logger.Info("kolo: started", "version", version.String(), "backend", "nccl", "nccl", own.nccl.Version().String(),
+		"device", c.world.gpu.Device().String(), "gpu", own.UUID, "transport", hostName, "rank", c.Rank(), "world", c.Topology().Size())
+	return c, nil
+}
+
+// warnings drops the host's own line about its start.
+type warnings struct{ slog.Handler }
+
+func (w warnings) Enabled(ctx context.Context, level slog.Level) bool {
+	return level >= slog.LevelWarn && w.Handler.Enabled(ctx, level)
+}
+
+// within gives up on f, which may be stuck in a library, when ctx ends.
+func within[T any](ctx context.Context, what string, f func() (T, error)) (none T, _ error) {
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = f()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return none, fmt.Errorf("%s did not finish: %w", what, ctx.Err())
+	}
+}
+
+// load reports both libraries if both are missing.
+func load(cfg driver.Config) (p place, _ error) {
+	var errCUDA, errNCCL error
+	p.cuda, errCUDA = cuda.Open(cfg.CUDALibrary)
+	p.nccl, errNCCL = nccl.Open(cfg.NCCLLibrary)
+	if errCUDA != nil && errNCCL != nil {
+		return p, fmt.Errorf("%w; and %w", errCUDA, errNCCL)
+	}
+	return p, errors.Join(errCUDA, errNCCL)
+}
+
+// card is what a rank tells the others before NCCL starts.
+type card struct {
+	place
+	UUID    string
+	Share   bool
+	Check   bool
+	Trouble string // why it has no GPU
+}
+
+// choose picks this rank's GPU, and fails on all ranks unless every one has a GPU that it may use.
+func (c *conn) choose(ctx context.Context, cfg driver.Config, libraries place, trouble error) (card, error) {
+	own := card{place: libraries, Share: cfg.ShareGPU, Check: cfg.Check}
+	if trouble == nil {
+		trouble = own.pick(cfg.VisibleDevices, c.Topology().LocalRank(c.Rank()))
+	}
+	if trouble != nil {
+		own.Trouble = trouble.Error()
+	}
+	cards, err := c.exchange(ctx, own)
+	if trouble != nil {
+		return own, trouble
+	} else if err != nil {
+		return own, err
+	}
+	shared, err := judge(cards, c.Topology())
+	if err == nil && own.Share {
+		err = allowSharing(own.nccl.Version(), shared)
+	}
+	return own, err
+}
+
+func (c *card) pick(list string, localRank int) error {
+	count, err := c.cuda.Count()
+	if err == nil {
+		c.index, err = cuda.Pick(count, list, localRank)
+	}
+	if err != nil {
+		return err
+	}
+	found, err := c.cuda.GPU(c.index)
+	c.UUID = found.UUID
+	return err
+}
+
+// exchange returns every rank's card.
+func (c *conn) exchange(ctx context.Context, own card) ([]card, error) {
+	text, err := json.Marshal(own)
+	if err != nil {
+		return nil, err
+	}
+	size := c.Topology().Size()
+	lengths, bounds := make([]byte, 4*size), make([]int, size+1)
+	for r := range bounds {
+		bounds[r] = 4 * r
+	}
+	binary.LittleEndian.PutUint32(lengths[4*c.Rank():], uint32(len(text)))
+	if err := c.AllGather(ctx, lengths, bounds); err != nil {
+		return nil, err
+	}
+	for r := range size {
+		bounds[r+1] = bounds[r] + int(binary.LittleEndian.Uint32(lengths[4*r:]))
+	}
+	all := make([]byte, bounds[size])
+	copy(all[bounds[c.Rank()]:], text)
+	if err := c.AllGather(ctx, all, bounds); err != nil {
+		return nil, err
+	}
+	cards := make([]card, size)
+	for r := range cards {
+		if err := json.Unmarshal(all[bounds[r]:bounds[r+1]], &cards[r]); err != nil {
+			return nil, fmt.Errorf("reading which GPU rank %d has: %w", r, err)
+		}
+	}
+	return cards, nil
+}
+
+// start makes the world's communicator, and returns once all ranks have theirs.
+func (c *conn) start(ctx context.Context, p place) error {
+	var id nccl.ID
+	var err error
+	if c.Rank() == 0 {
+		id, err = within(ctx, "ncclGetUniqueId", p.nccl.NewID)
+	}
+	if err == nil {
+		err = c.Broadcast(ctx, id.Bytes[:], 0)
+	}
+	if err == nil {
+		c.world.gpu, err = within(ctx, "opening the GPU", func() (*gpu, error) { return gpuAt(p) })
+	}
+	if err != nil {
+		return err
+	}
+	c.root = true
+	c.world.gpu.attach()
+	c.collectives = c.world.gpu.newComm(0)
+	rank, size := c.Rank(), c.Topology().Size()
+	if err := c.run(ctx, c.collectives, func() error { return c.collectives.init(id, rank, size) }); err != nil {
+		return fmt.Errorf("starting NCCL %v on %v (NCCL_DEBUG=INFO shows its steps): %w", p.nccl.Version(), c.world.gpu.Device(), err)
+	}
+	c.signals, err = asHost(c.hostConn.Split(ctx, groups.Range(0, size)))
+	return err
+}
