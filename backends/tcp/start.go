@@ -32,7 +32,7 @@ type card struct {
 	Process     string
 	Cores       cores.Claim
 	PeerTimeout time.Duration
-	Check       bool
+	Unchecked   bool // it has the agreement check off
 }
 
 // process tells this process from every other.
@@ -92,7 +92,7 @@ func (j *job) start(ctx context.Context) (world *conn, err error) {
 // meet exchanges cards with the other ranks.
 func (j *job) meet(ctx context.Context) error {
 	cfg := j.cfg.Job
-	own := card{Host: cfg.Host, Process: process, Cores: cores.Own(), PeerTimeout: j.cfg.PeerTimeout, Check: j.cfg.Check}
+	own := card{Host: cfg.Host, Process: process, Cores: cores.Own(), PeerTimeout: j.cfg.PeerTimeout, Unchecked: !j.cfg.Check}
 	if own.Cores.Machine == "" {
 		own.Cores.Machine = cfg.Host
 	}
@@ -126,7 +126,7 @@ func (j *job) meet(ctx context.Context) error {
 		if err := json.Unmarshal(text, &j.cards[rank]); err != nil {
 			return fmt.Errorf("reading the address of rank %d: %w", rank, err)
 		}
-		if j.cards[rank].Check != j.cards[0].Check {
+		if j.cards[rank].Unchecked != j.cards[0].Unchecked {
 			return fmt.Errorf("%w: of ranks 0 and %d, only one has the agreement check on (KOLO_CHECK)", distributed.ErrInvalid, rank)
 		}
 	}

@@ -15,16 +15,16 @@ import (
 func (d *Distributed) adasum(ctx context.Context) (err error) {
 	for _, m := range d.members {
 		if err := m.before.CopyFrom(m.Value); err != nil {
-			return err
+			d.refuseAll(err)
+			return cmp.Or(err, d.reduce(ctx))
 		}
 	}
-	if err = d.inner.Step(); err != nil {
-		for _, b := range d.buckets {
-			b.handle = async.Refuse[[]tensor.Tensor](d.engine, b.name, err)
-		}
-	}
+	err = d.inner.Step()
 	for _, m := range d.members {
 		err = cmp.Or(err, addTo(m.Value, m.before, -1))
+	}
+	if err != nil {
+		d.refuseAll(err)
 	}
 	err = cmp.Or(err, d.reduce(ctx))
 	for _, m := range d.members {
@@ -38,6 +38,13 @@ func (d *Distributed) adasum(ctx context.Context) (err error) {
 		}
 	}
 	return err
+}
+
+// refuseAll tells the other ranks that this one has no changes to offer.
+func (d *Distributed) refuseAll(cause error) {
+	for _, b := range d.buckets {
+		b.handle = async.Refuse[[]tensor.Tensor](d.engine, b.name, cause)
+	}
 }
 
 // addTo adds sign times src to dst. It is the wrapper's only arithmetic, and like Adasum itself runs on the host.
