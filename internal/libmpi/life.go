@@ -2,8 +2,12 @@ package libmpi
 
 import (
 	"errors"
+	"os"
 	"runtime"
 	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
 )
 
 // Initialized reports whether anyone has started MPI. It stays true after the end.
@@ -65,12 +69,44 @@ func (l *Library) setLevel(provided int32) {
 func (l *Library) Finalize() (err error) {
 	r := l.Request()
 	defer r.Release()
+	fd, before := launcherSocket()
 	l.atHome(func() {
 		defer keepSignals()()
 		err = r.failure(fnFinalize, r.enter(fnFinalize, 0))
 	})
 	close(l.home)
+	if _, after := launcherSocket(); err == nil && after != 0 && after == before && l.ABI != OpenMPI {
+		takeLeave(fd)
+	}
 	return err
+}
+
+// launcherSocket returns the descriptor and inode of the connection to a launcher that speaks PMI, or zeros.
+func launcherSocket() (fd int, inode uint64) {
+	var stat unix.Stat_t
+	fd, err := strconv.Atoi(os.Getenv("PMI_FD"))
+	if err != nil || unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFSOCK {
+		return 0, 0
+	}
+	return fd, stat.Ino
+}
+
+// takeLeave says what MPICH 4.3 leaves to an exit handler. Unless it hears
+// that, hydra takes the first rank to exit for a crash, and kills the others.
+func takeLeave(fd int) {
+	if _, err := unix.Write(fd, []byte("cmd=finalize\n")); err != nil {
+		return
+	}
+	const milliseconds = 5000
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, milliseconds)
+		if ready > 0 {
+			_, _ = unix.Read(fd, make([]byte, 256)) // any answer will do
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return
+		}
+	}
 }
 
 func (l *Library) atHome(f func()) {

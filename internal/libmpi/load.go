@@ -195,6 +195,8 @@ func setDefaults() {
 		"UCX_ERROR_SIGNALS": "", "UCX_DEBUG_SIGNO": "0",
 		// These hooks never see Go give pages back, so a cache of registered memory would go stale.
 		"UCX_MEM_EVENTS": "no", "OMPI_MCA_memory": "^patcher",
+		// Go runs no exit handlers of C's, so MPICH must take leave of the launcher within MPI_Finalize.
+		"MPIR_CVAR_FINALIZE_ATEXIT": "0",
 	} {
 		if _, set := os.LookupEnv(name); !set {
 			_ = os.Setenv(name, value) // it fails only on a malformed name
