@@ -49,6 +49,16 @@ func TestInterleavesAndTakesMedians(t *testing.T) {
 `, got.markdown())
 }
 
+func TestKoloOnAPeerIsComparedWithThatPeer(t *testing.T) {
+	runs := new([]string)
+	onB := script("k", false, runs, [2]float64{2, 88})
+	onB.on = "b"
+	got, err := race(t.Context(), testJob(t, "-rounds 1 -backend mpi"),
+		[]contender{script("a", true, runs, [2]float64{1, 1}), onB, script("b", true, runs, [2]float64{4, 80})}, io.Discard)
+	require.NoError(t, err)
+	assert.True(t, strings.HasSuffix(got.markdown(), "| b | 4.00 | 80.0 |\n| k / b | 0.50 | 1.10 |\n"), got.markdown())
+}
+
 func TestRefusesRunsThatDidOtherWork(t *testing.T) {
 	for shell, want := range map[string]string{
 		`echo '{"ranks":1,"size":8}'`: "its world had 1 ranks, not 2",
@@ -83,6 +93,7 @@ func TestBadFlags(t *testing.T) {
 		"-workloads many":           "needs -horovod",
 		"-horovod d -sizes 8":       "does not go with",
 		"-horovod d -workloads vgg": `no workload "vgg"`,
+		"-backend nccl":             `no comparison on the backend "nccl"`,
 		"extra":                     `"extra" is not a flag`,
 	} {
 		_, err := parse(strings.Fields(flags))

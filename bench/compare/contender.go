@@ -35,6 +35,7 @@ func (j job) sizeArgs() []string {
 type contender struct {
 	name        string
 	peer, alloc bool
+	on          string // the peer whose library it runs on, and the only one that it is compared with
 	command     func(job) (env, argv []string)
 }
 
@@ -75,6 +76,9 @@ func build(ctx context.Context, dir string, o options) ([]contender, error) {
 	}
 	program := filepath.Join(dir, "kolo")
 	all := []contender{kolo("Kolo", program, false), kolo("Kolo with Alloc", program, true)}
+	if o.backend == "mpi" {
+		all = nil
+	}
 	if o.horovod != "" {
 		more, err := horovod(ctx, o.horovod, filepath.Join(root, "bench", "horovod", "bench.py"), o.ranks)
 		if err != nil {
@@ -83,9 +87,12 @@ func build(ctx context.Context, dir string, o options) ([]contender, error) {
 		all = append(all, more...)
 	}
 	for i, spec := range peers {
-		peer, err := buildMPI(ctx, spec, filepath.Join(root, "bench", "mpi", "bench.c"), filepath.Join(dir, fmt.Sprint("mpibench", i)))
+		peer, onPeer, err := buildMPI(ctx, spec, filepath.Join(root, "bench", "mpi", "bench.c"), filepath.Join(dir, fmt.Sprint("mpibench", i)), program)
 		if err != nil {
 			return nil, fmt.Errorf("peer %s: %w", spec, err)
+		}
+		if o.backend == "mpi" {
+			all = append(all, onPeer)
 		}
 		all = append(all, peer)
 	}
@@ -99,16 +106,17 @@ func kolo(name, program string, alloc bool) contender {
 		if j.transport == sockets {
 			env[2] = "KOLO_SHM=0"
 		}
-		what := "--sizes=" + strings.Join(j.sizeArgs(), ",")
-		if j.workloads != nil {
-			what = "--workload=" + strings.Join(j.workloads, ",")
-		}
-		return env, []string{
-			program, "run", "-np", strconv.Itoa(j.ranks), "--no-tag",
-			program, "bench", "--json", "--collective", j.collective, what,
-			"--time", j.budget.String(), fmt.Sprint("--alloc=", alloc),
-		}
+		return env, append([]string{program, "run", "-np", strconv.Itoa(j.ranks), "--no-tag"}, j.koloBench(program, alloc)...)
 	}}
+}
+
+// koloBench returns the command of one of Kolo's ranks.
+func (j job) koloBench(program string, alloc bool) []string {
+	what := "--sizes=" + strings.Join(j.sizeArgs(), ",")
+	if j.workloads != nil {
+		what = "--workload=" + strings.Join(j.workloads, ",")
+	}
+	return []string{program, "bench", "--json", "--collective", j.collective, what, "--time", j.budget.String(), fmt.Sprint("--alloc=", alloc)}
 }
 
 // output runs a command with more variables, and returns what it printed.

@@ -2,6 +2,7 @@
 // Markdown tables of the medians and their ratios. Run it inside the repository:
 //
 //	go run ./bench/compare -sizes 8,64K,16M -peers openmpi
+//	go run ./bench/compare -backend mpi -transports shm
 //	go run ./bench/compare -horovod DIR
 package main
 
@@ -28,6 +29,7 @@ const (
 
 type options struct {
 	collectives, transports, peers []string
+	backend                        string
 	horovod                        string   // the directory of its environment
 	workloads                      []string // nil without horovod
 	sizes                          []int
@@ -57,6 +59,7 @@ func parse(args []string) (o options, err error) {
 	transports := flags.String("transports", shm+","+sockets, "a `list` of transports")
 	peers := flags.String("peers", "", "a `list` of MPIs: openmpi, mpich, or NAME=DIR for the mpicc and mpirun in DIR\n"+
 		"(default: those of the first two that are installed)")
+	flags.StringVar(&o.backend, "backend", "tcp", "Kolo's backend: tcp, or mpi to run it on each peer's own library and launcher")
 	flags.StringVar(&o.horovod, "horovod", "", "time named allreduces beside the Horovod whose environment is `DIR`, in place of the MPIs")
 	workloads := flags.String("workloads", strings.Join(bench.Workloads(), ","), "a `list` of workloads for -horovod")
 	flags.IntVar(&o.ranks, "ranks", 2, "the number of ranks")
@@ -70,6 +73,8 @@ func parse(args []string) (o options, err error) {
 	switch {
 	case o.horovod != "" && (given["collective"] || given["sizes"] || given["peers"]):
 		return o, errors.New("-horovod does not go with -collective, -sizes or -peers")
+	case o.backend != "tcp" && (o.backend != "mpi" || o.horovod != ""):
+		return o, fmt.Errorf("there is no comparison on the backend %q: choose tcp, or mpi without -horovod", o.backend)
 	case o.horovod == "" && given["workloads"]:
 		return o, errors.New("-workloads needs -horovod")
 	case flags.NArg() > 0:

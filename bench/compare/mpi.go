@@ -27,32 +27,40 @@ func installedMPIs() (names []string) {
 	return names
 }
 
-// buildMPI compiles source into program with the MPI that spec names.
-func buildMPI(ctx context.Context, spec, source, program string) (contender, error) {
+// buildMPI compiles source into program with the MPI that spec names. It returns
+// that program, and the kolo command on the same MPI with the same settings.
+func buildMPI(ctx context.Context, spec, source, program, kolo string) (peer, onPeer contender, err error) {
 	name, dir, custom := strings.Cut(spec, "=")
 	mpicc, mpirun := "mpicc."+name, "mpirun."+name
 	if custom {
 		dir, err := filepath.Abs(dir)
 		if err != nil {
-			return contender{}, err
+			return peer, onPeer, err
 		}
 		mpicc, mpirun = filepath.Join(dir, "mpicc"), filepath.Join(dir, "mpirun")
 	} else if !slices.Contains(debianMPIs, name) {
-		return contender{}, fmt.Errorf("choose from %s, or give NAME=DIR", strings.Join(debianMPIs, ", "))
+		return peer, onPeer, fmt.Errorf("choose from %s, or give NAME=DIR", strings.Join(debianMPIs, ", "))
 	}
 
 	settings, version, err := identify(ctx, mpirun)
 	if err != nil {
-		return contender{}, err
+		return peer, onPeer, err
 	}
 	if _, err := output(ctx, nil, mpicc, "-O2", "-o", program, source, "-lm"); err != nil {
-		return contender{}, err
+		return peer, onPeer, err
 	}
-	return contender{name: name + " " + version, peer: true, command: func(j job) (env, argv []string) {
+	launch := func(j job, rank []string) (env, argv []string) {
 		env, flags := settings(j.transport, j.ranks > runtime.NumCPU())
-		return env, slices.Concat([]string{mpirun, "-np", strconv.Itoa(j.ranks)}, flags,
-			[]string{program, j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs())
-	}}, nil
+		return env, slices.Concat([]string{mpirun, "-np", strconv.Itoa(j.ranks)}, flags, rank)
+	}
+	peer = contender{name: name + " " + version, peer: true, command: func(j job) (env, argv []string) {
+		return launch(j, append([]string{program, j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs()...))
+	}}
+	onPeer = contender{name: "Kolo on " + peer.name, on: peer.name, command: func(j job) (env, argv []string) {
+		env, argv = launch(j, j.koloBench(kolo, false))
+		return append(env, "KOLO_BACKEND=mpi", "KOLO_CHECK=1", "KOLO_MPI_LIBRARY="), argv
+	}}
+	return peer, onPeer, nil
 }
 
 // mpiSettings gives a launcher's variables and flags. Ranks are bound to cores unless they are oversubscribed.

@@ -18,10 +18,10 @@ type table struct {
 }
 
 type row struct {
-	name   string
-	peer   bool
-	failed bool
-	micros [][]float64 // by column, then round
+	name, on string
+	peer     bool
+	failed   bool
+	micros   [][]float64 // by column, then round
 }
 
 // add records one run, if it did the same work as the others.
@@ -45,7 +45,7 @@ func (t *table) add(i int, c contender, results []bench.Result) error {
 		return fmt.Errorf("it measured the sizes %v, not %v", sizes, t.columns)
 	}
 	if t.rows[i].micros == nil {
-		t.rows[i] = row{name: c.name, peer: c.peer, micros: make([][]float64, len(sizes))}
+		t.rows[i] = row{name: c.name, on: c.on, peer: c.peer, micros: make([][]float64, len(sizes))}
 	}
 	for column, r := range results {
 		t.rows[i].micros[column] = append(t.rows[i].micros[column], r.Micros)
@@ -96,7 +96,9 @@ func (t table) markdown() string {
 	}
 	for _, r := range ours {
 		for _, p := range peers {
-			line(r.name+" / "+p.name, func(c int) string { return figure(r.median(c) / p.median(c)) })
+			if r.on == "" || r.on == p.name {
+				line(r.name+" / "+p.name, func(c int) string { return figure(r.median(c) / p.median(c)) })
+			}
 		}
 	}
 	return b.String()
