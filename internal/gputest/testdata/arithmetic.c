@@ -1,4 +1,5 @@
-// NCCL's arithmetic: every step is rounded to the element type, integers wrap, and min and max skip NaN.
+// NCCL's arithmetic: every step is rounded to the element type, integers wrap, and min and max
+// skip NaN and put -0 below 0, as the GPU's instructions do.
 #include "double.h"
 
 #include <math.h>
@@ -63,14 +64,15 @@ size_t size_of(ncclDataType_t type) {
 bool is_float(ncclDataType_t type) { return type >= ncclFloat16; }
 
 void combine(ncclDataType_t type, ncclRedOp_t op, void *into, const void *from, size_t n) {
+#define BELOW(x, y) ((x) < (y) || ((x) == (y) && signbit((double)(x)) && !signbit((double)(y))))
 #define COMBINE(name, T, load, store, is_nan)                                                     \
     case name: {                                                                                  \
         T *restrict a = into;                                                                     \
         const T *restrict b = from;                                                               \
         if (op == ncclSum) EACH(a[i] = store(load(a[i]) + load(b[i])));                           \
         if (op == ncclProd) EACH(a[i] = store(load(a[i]) * load(b[i])));                          \
-        if (op == ncclMax) EACH(a[i] = load(b[i]) > load(a[i]) || is_nan(load(a[i])) ? b[i] : a[i]); \
-        if (op == ncclMin) EACH(a[i] = load(b[i]) < load(a[i]) || is_nan(load(a[i])) ? b[i] : a[i]); \
+        if (op == ncclMax) EACH(a[i] = BELOW(load(a[i]), load(b[i])) || is_nan(load(a[i])) ? b[i] : a[i]); \
+        if (op == ncclMin) EACH(a[i] = BELOW(load(b[i]), load(a[i])) || is_nan(load(a[i])) ? b[i] : a[i]); \
         break;                                                                                    \
     }
 #define NEVER(x) false
