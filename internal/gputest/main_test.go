@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -50,7 +51,7 @@ func play(t *testing.T, name string, size int, env []string) (string, bool) {
 	results := make(chan error)
 	for me := range size {
 		cmd := exec.CommandContext(t.Context(), os.Args[0])
-		cmd.Env = append(env[:len(env):len(env)], "SCRIPT="+name, "ME="+strconv.Itoa(me), "SIZE="+strconv.Itoa(size), "GORACE=atexit_sleep_ms=0")
+		cmd.Env = slices.Concat(env, []string{"SCRIPT=" + name, "ME=" + strconv.Itoa(me), "SIZE=" + strconv.Itoa(size), "GORACE=atexit_sleep_ms=0"})
 		cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(string(id.Bytes[:])), log, log
 		require.NoError(t, cmd.Start())
 		ranks = append(ranks, cmd)
@@ -153,17 +154,14 @@ func symbol(name string) uintptr {
 	return must(purego.Dlsym(must(purego.Dlopen(os.Getenv("KOLO_NCCL_LIBRARY"), purego.RTLD_NOW)), name))
 }
 
-func raw(name string) nccl.Result {
-	result, _, _ := purego.SyscallN(symbol(name))
-	return nccl.Result(result)
-}
+func raw(name string) { purego.SyscallN(symbol(name)) }
 
 type config struct {
 	size           uint64
 	magic, version uint32
 	blocking       int32
 	limits         [3]int32
-	netName        uintptr
+	_              uintptr // netName
 	splitShare, _  int32
 }
 
