@@ -3,6 +3,8 @@ module github.com/kolo-go/kolo
 go 1.26.0
 
 require (
+	github.com/NVIDIA/go-nvml v0.13.4-1
+	github.com/ebitengine/purego v0.11.3
 	github.com/stretchr/testify v1.12.1
 	github.com/urfave/cli/v3 v3.14.0
 	github.com/x448/float16 v0.8.4
@@ -13,6 +15,5 @@ require (
 )
 
 require (
-	github.com/ebitengine/purego v0.11.3 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
 )

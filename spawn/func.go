@@ -85,7 +85,7 @@ func (f *Func[A, R]) Run(ctx context.Context, n int, arg A, opts ...Option) ([]R
 	if ranks == nil {
 		return nil, err
 	}
-	results := make([]Result[R], n)
+	results := make([]Result[R], len(ranks))
 	for i, r := range ranks {
 		results[i].Err = r.err
 		if r.value == nil {

@@ -63,12 +63,13 @@ func launch(ctx context.Context, n int, p program, opts []Option) ([]*rank, erro
 	switch {
 	case !mainCalled():
 		return nil, invalid("call spawn.Main() first in main, or in TestMain")
-	case n < 1 || n > maxRanks:
-		return nil, invalid("the number of ranks must be from 1 to %d, not %d", maxRanks, n)
 	case err != nil:
 		return nil, err
 	case ctx.Err() != nil:
 		return nil, contextError(ctx)
+	}
+	if n, err = cfg.size(n); err != nil {
+		return nil, err
 	}
 	j := &job{config: cfg, program: p, secret: wire.NewSecret(), caught: make(chan os.Signal, 16)}
 	j.out.closed = make(chan struct{}, 1)

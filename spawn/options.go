@@ -17,6 +17,7 @@ import (
 type Option func(*config)
 
 type config struct {
+	count          func() (int, error)
 	env            []func(rank int) []string
 	stdin          *os.File
 	stdout, stderr io.Writer
@@ -41,6 +42,14 @@ func WithRankEnv(vars func(rank int) []string) Option {
 		}
 	}
 }
+
+// WithBackend makes distributed.Init in the ranks use a backend, by setting
+// KOLO_BACKEND. The ranks' program must import it.
+func WithBackend(name string) Option { return WithEnv("KOLO_BACKEND=" + name) }
+
+// WithRankCount leaves the number of ranks to count, which is called as the job
+// starts. Pass 0 as the number then. Package spawn/gpus has one for GPUs.
+func WithRankCount(count func() (int, error)) Option { return func(c *config) { c.count = count } }
 
 // WithStdin gives f to rank 0 as its standard input. By default no rank has any.
 func WithStdin(f *os.File) Option { return func(c *config) { c.stdin = f } }
@@ -109,6 +118,22 @@ func newConfig(opts []Option) (config, error) {
 		return c, invalid("%v holds something other than a syscall.Signal", c.signals)
 	}
 	return c, nil
+}
+
+// size returns the number of ranks of a job for which the caller passed n.
+func (c config) size(n int) (_ int, err error) {
+	if c.count != nil {
+		if n != 0 {
+			return 0, invalid("an option chooses the number of ranks, so pass 0 for it, not %d", n)
+		}
+		if n, err = c.count(); err != nil {
+			return 0, fmt.Errorf("choosing the number of ranks: %w", err)
+		}
+	}
+	if n < 1 || n > maxRanks {
+		return 0, invalid("the number of ranks must be from 1 to %d, not %d", maxRanks, n)
+	}
+	return n, nil
 }
 
 func invalid(format string, args ...any) error {

@@ -37,3 +37,6 @@ func (e *Error) Error() string {
 	}
 	return fmt.Sprintf("%s: %s (%s)", e.Call, e.Name, e.Text)
 }
+
+// Absent reports whether err says only that the machine has no driver or no GPU.
+func Absent(err error) bool { return errors.Is(err, ErrNoDriver) || errors.Is(err, ErrNoDevice) }

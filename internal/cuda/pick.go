@@ -50,3 +50,17 @@ func Pick(count int, list string, localRank int) (int, error) {
 	}
 	return usable[localRank%len(usable)], nil
 }
+
+// Ranks returns how many ranks give each usable GPU one. With no GPU it returns the error of [Open].
+func Ranks(library, list string) (int, error) {
+	d, err := Open(library)
+	if err != nil {
+		return 0, err
+	}
+	count, err := d.Count()
+	if err != nil {
+		return 0, err
+	}
+	usable, err := Usable(count, list)
+	return len(usable), err
+}

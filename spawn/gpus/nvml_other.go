@@ -1,0 +1,5 @@
+//go:build !cgo || !linux
+
+package gpus
+
+func fromNVML() ([]GPU, error) { return nil, nil }
