@@ -15,7 +15,7 @@ import (
 	"fmt"
 	"os"
 
-	_ "github.com/kolo-go/kolo/backends/tcp"
+	_ "github.com/kolo-go/kolo/backends/all"
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/examples/internal/optdigits"
 	"github.com/kolo-go/kolo/spawn"
