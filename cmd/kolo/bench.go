@@ -11,7 +11,6 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	_ "github.com/kolo-go/kolo/backends/tcp"
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/internal/bench"
 )
@@ -37,7 +36,8 @@ func benchCommand() *cli.Command {
 				Name:  "workload",
 				Usage: "time named allreduces on the async engine in place of sizes: a `LIST` out of " + strings.Join(bench.Workloads(), ","),
 			},
-			&cli.BoolFlag{Name: "alloc", Usage: "take the slices from distributed.Alloc"},
+			&cli.BoolFlag{Name: "host", Usage: "use slices even if the backend has a device"},
+			&cli.BoolFlag{Name: "alloc", Usage: "use slices from distributed.Alloc"},
 			&cli.DurationFlag{Name: "time", Value: 200 * time.Millisecond, Usage: "measure each size for `TIME`"},
 			&cli.IntFlag{
 				Name: "iterations", Usage: "time `N` calls of each size",
@@ -56,7 +56,8 @@ func runBench(ctx context.Context, cmd *cli.Command) error {
 	sizes, err := benchSizes(cmd)
 	config := bench.Config{
 		Collective: cmd.String("collective"), Type: cmd.String("type"), Op: cmd.String("op"), Root: cmd.Int("root"),
-		Sizes: sizes, Alloc: cmd.Bool("alloc"), Budget: cmd.Duration("time"), Iterations: cmd.Int("iterations"),
+		Sizes: sizes, Host: cmd.Bool("host"), Alloc: cmd.Bool("alloc"),
+		Budget: cmd.Duration("time"), Iterations: cmd.Int("iterations"),
 	}
 	if cmd.IsSet("workload") {
 		config.Workloads = strings.Split(cmd.String("workload"), ",")

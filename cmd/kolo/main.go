@@ -1,4 +1,4 @@
-// Command kolo starts and measures jobs of communicating processes.
+// Command kolo starts and measures jobs of communicating processes, and checks what they can run on.
 package main
 
 import (
@@ -11,6 +11,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	_ "github.com/kolo-go/kolo/backends/all"
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/spawn"
 )
@@ -19,6 +20,7 @@ func commands() []*cli.Command {
 	return []*cli.Command{
 		runCommand(),
 		benchCommand(),
+		doctorCommand(),
 	}
 }
 

@@ -3,11 +3,16 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/kolo-go/kolo/internal/cuda"
+	"github.com/kolo-go/kolo/internal/settings"
 	"github.com/kolo-go/kolo/spawn"
 )
 
@@ -19,9 +24,13 @@ func runCommand() *cli.Command {
 		StopOnNthArg:    new(1),
 		HideHelpCommand: true,
 		Flags: []cli.Flag{
-			&cli.IntFlag{
-				Name: "num-proc", Aliases: []string{"np"}, Usage: "start `N` ranks",
-				Required: true, Config: cli.IntegerConfig{Base: 10},
+			&cli.StringFlag{
+				Name: "num-proc", Aliases: []string{"np"}, Required: true,
+				Usage: "start `N` ranks, or with \"gpu\" one for each visible GPU",
+			},
+			&cli.StringFlag{
+				Name: "backend", Usage: "the `NAME` of the ranks' backend, such as tcp or nccl",
+				DefaultText: "KOLO_BACKEND, or tcp",
 			},
 			&cli.DurationFlag{
 				Name: "grace-period", Usage: "`TIME` between asking ranks to stop and killing them",
@@ -47,6 +56,19 @@ func run(ctx context.Context, cmd *cli.Command) error {
 		spawn.WithBinding(!cmd.Bool("no-bind")),
 		spawn.WithSignals(append(spawn.DefaultSignals(), syscall.SIGTSTP, syscall.SIGCONT)...),
 	}
+	n, err := strconv.Atoi(cmd.String("num-proc"))
+	if strings.EqualFold(cmd.String("num-proc"), "gpu") {
+		opts = append(opts, spawn.WithRankCount(countGPUs))
+	} else if err != nil {
+		return usageError(cmd, fmt.Errorf("invalid value %q for -np: want a number or gpu", cmd.String("num-proc")))
+	}
+	if cmd.IsSet("backend") {
+		// Any name may be right: the command can have backends of its own.
+		if strings.TrimSpace(cmd.String("backend")) == "" {
+			return usageError(cmd, errors.New("--backend needs a name"))
+		}
+		opts = append(opts, spawn.WithBackend(cmd.String("backend")))
+	}
 	if cmd.IsSet("grace-period") {
 		opts = append(opts, spawn.WithGracePeriod(cmd.Duration("grace-period")))
 	}
@@ -58,7 +80,17 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	if info, err := os.Stdin.Stat(); err == nil && info.Mode()&os.ModeCharDevice == 0 {
 		opts = append(opts, spawn.WithStdin(os.Stdin))
 	}
-	return spawn.Command(ctx, cmd.Int("num-proc"), commandLine(cmd), opts...)
+	return spawn.Command(ctx, n, commandLine(cmd), opts...)
+}
+
+// countGPUs does without package spawn/gpus, whose go-nvml would fill the screen
+// with C warnings when kolo is installed.
+func countGPUs() (int, error) {
+	s, err := settings.Read()
+	if err != nil {
+		return 0, err
+	}
+	return cuda.Ranks(s.CUDALibrary, s.VisibleDevices)
 }
 
 // commandLine returns the command as typed. The parser drops a "--" that comes

@@ -27,7 +27,8 @@ type Config struct {
 	Op         string // one of [Ops]; used by reductions only
 	Root       int    // used by reduce and broadcast only
 	Sizes      []int  // bytes in the whole vector; a barrier has none
-	Alloc      bool   // whether slices come from [distributed.Alloc]
+	Host       bool   // whether to use slices even if the model has a device
+	Alloc      bool   // whether to use slices from [distributed.Alloc]
 
 	// Workloads are some of [Workloads]. If there are any, they are measured in place of Sizes.
 	Workloads []string
@@ -46,6 +47,7 @@ type Result struct {
 	Backend    string `json:"backend"`
 	Ranks      int    `json:"ranks"`
 	Alloc      bool   `json:"alloc"`
+	Device     string `json:"device,omitempty"` // the kind that held the buffers; empty for the host
 
 	Size    int     `json:"size"`  // bytes in the whole vector, after rounding
 	Count   int     `json:"count"` // elements in it, or in one part if it has a part for each rank
@@ -102,6 +104,9 @@ func Run(ctx context.Context, m distributed.ComputationModel, c Config, report f
 	}
 
 	r := Result{Collective: coll.name, Type: elem.String(), Backend: m.Backend(), Ranks: n, Alloc: c.Alloc}
+	if !c.Host && !c.Alloc && coll.kind != barrier {
+		r.Device = m.Device().Kind
+	}
 	if coll.reduces {
 		r.Op = nameOf(op)
 	} else {
@@ -120,7 +125,7 @@ func Run(ctx context.Context, m distributed.ComputationModel, c Config, report f
 	for _, size := range c.Sizes {
 		r.Count = max(size/elem.Size()/parts, min(size, 1))
 		r.Size = r.Count * parts * elem.Size()
-		w, err := elem.prepare(m, call{kind: coll.kind, op: op, root: c.Root, count: r.Count, alloc: c.Alloc})
+		w, err := elem.prepare(m, call{kind: coll.kind, op: op, root: c.Root, count: r.Count, alloc: c.Alloc, device: r.Device != ""})
 		if err != nil {
 			return err
 		}

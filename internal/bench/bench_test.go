@@ -150,7 +150,7 @@ func TestSlowestRankCounts(t *testing.T) {
 	var calls atomic.Int64
 	require.NoError(t, inproc.Run(t.Context(), 3, func(ctx context.Context, m distributed.ComputationModel) error {
 		got, err := measure(ctx, m, workload{
-			limit: 1, reset: func() {}, check: func(int) error { return nil },
+			limit: 1, reset: func() error { return nil }, check: func(int) error { return nil },
 			call: func(context.Context) error {
 				if calls.Add(1); m.Rank() == 1 {
 					time.Sleep(nap)

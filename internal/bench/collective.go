@@ -59,6 +59,8 @@ type call struct {
 	root  int
 	count int // elements in the vector, or in one rank's part
 	alloc bool
+
+	device bool
 }
 
 // prepare makes this rank's workload for c.
@@ -104,18 +106,19 @@ func (a arithmetic[T]) prepare(m distributed.ComputationModel, c call) (workload
 		want = func(_, _ int) pattern[T] { return inputs[(rank+n-1)%n] }
 	}
 
-	return workload{
+	w := workload{
 		call:    caller(m, c, in, result),
 		limit:   limit,
 		result:  distributed.BufferOf(result),
 		release: func() { freeIn(); freeOut() },
-		reset: func() {
+		reset: func() error {
 			if c.kind != allReduce && c.kind != reduce {
 				for p := 0; p*c.count < len(result); p++ {
 					a.unlike(want(p, 1)).fill(result[p*c.count:][:c.count])
 				}
 			}
 			inputs[rank].fill(in)
+			return nil
 		},
 		check: func(calls int) error {
 			tolerance := slack * float64(calls)
@@ -130,7 +133,11 @@ func (a arithmetic[T]) prepare(m distributed.ComputationModel, c call) (workload
 			}
 			return nil
 		},
-	}, nil
+	}
+	if c.device {
+		return onDevice(m, c, w, distributed.BufferOf(in))
+	}
+	return w, nil
 }
 
 // lengths returns the number of elements in the input, and in the output if that is apart.
@@ -164,20 +171,25 @@ func caller[T distributed.Element](m distributed.ComputationModel, c call, in, r
 	case allToAll:
 		return func(ctx context.Context) error { return distributed.AllToAllInto(ctx, m, result, in) }
 	case sendRecv:
-		rank, n := m.Rank(), m.WorldSize()
-		first := func(ctx context.Context) error { return distributed.Send(ctx, m, in, (rank+1)%n) }
-		second := func(ctx context.Context) error { return distributed.RecvInto(ctx, m, result, (rank+n-1)%n) }
-		if rank%2 == 1 { // a ring in which all send first would wait for ever
-			first, second = second, first
-		}
-		return func(ctx context.Context) error {
-			if err := first(ctx); err != nil {
-				return err
-			}
-			return second(ctx)
-		}
+		return ring(m, distributed.BufferOf(in), distributed.BufferOf(result))
 	}
 	return m.Barrier
+}
+
+// ring returns a call that sends in to the next rank, and receives result from the one before.
+func ring(m distributed.ComputationModel, in, result distributed.Buffer) func(context.Context) error {
+	rank, n := m.Rank(), m.WorldSize()
+	first := func(ctx context.Context) error { return distributed.SendBuffer(ctx, m, in, (rank+1)%n) }
+	second := func(ctx context.Context) error { return distributed.RecvBuffer(ctx, m, result, (rank+n-1)%n) }
+	if rank%2 == 1 { // a ring in which all send first would wait for ever
+		first, second = second, first
+	}
+	return func(ctx context.Context) error {
+		if err := first(ctx); err != nil {
+			return err
+		}
+		return second(ctx)
+	}
 }
 
 func allocate[T distributed.Element](m distributed.ComputationModel, n int, alloc bool) (xs []T, free func(), err error) {

@@ -18,7 +18,7 @@ const (
 
 // A workload is one rank's part in a call that can be repeated. Only call is timed.
 type workload struct {
-	reset   func() // restores the inputs and spoils the outputs
+	reset   func() error // restores the inputs and spoils the outputs
 	call    func(context.Context) error
 	check   func(calls int) error // judges the outputs after so many calls since reset
 	limit   int                   // the most calls that may follow one reset, the same on all ranks
@@ -71,7 +71,9 @@ func measure(ctx context.Context, m distributed.ComputationModel, w workload, bu
 // batch makes calls back to back and checks their outcome. It returns how long
 // they took and how long ago start is, each the longest among the ranks.
 func batch(ctx context.Context, m distributed.ComputationModel, w workload, calls int, start time.Time) (took, age time.Duration, err error) {
-	w.reset()
+	if err := w.reset(); err != nil {
+		return 0, 0, err
+	}
 	// A rank that fell asleep in the first barrier leaves it late. The second lines them up.
 	for range 2 {
 		if err := m.Barrier(ctx); err != nil {

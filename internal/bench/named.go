@@ -99,7 +99,7 @@ func runNamed(ctx context.Context, m distributed.ComputationModel, c Config, r R
 			r.Count += product(shape)
 		}
 		r.Size = r.Count * elem.Size()
-		w, err := elem.prepare(m, call{kind: allReduce, op: op, count: r.Count, alloc: c.Alloc})
+		w, err := elem.prepare(m, call{kind: allReduce, op: op, count: r.Count, alloc: c.Alloc, device: r.Device != ""})
 		if err != nil {
 			return err
 		}

@@ -22,7 +22,11 @@ func Table(w io.Writer) func(Result) error {
 		heading := ""
 		if !started {
 			started = true
-			heading = fmt.Sprintf("# %s: ranks %d, backend %s, alloc %t\n", r.Collective, r.Ranks, r.Backend, r.Alloc) +
+			memory := fmt.Sprint("alloc ", r.Alloc)
+			if r.Device != "" {
+				memory = "device " + r.Device
+			}
+			heading = fmt.Sprintf("# %s: ranks %d, backend %s, %s\n", r.Collective, r.Ranks, r.Backend, memory) +
 				fmt.Sprintf(columns, "size", "count", "type", "redop", "time", "algbw", "busbw", "calls") +
 				fmt.Sprintf(columns, "(B)", "(elements)", "", "", "(us)", "(GB/s)", "(GB/s)", "(timed)")
 		}

@@ -1,0 +1,41 @@
+package bench
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	_ "github.com/kolo-go/kolo/backends/nccl"
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/gputest"
+)
+
+func TestDeviceIsWhatIsJudged(t *testing.T) {
+	gputest.Setenv(t, gputest.Machine{GPUs: 1})
+	m, err := distributed.Init(t.Context(), distributed.WithBackend("nccl"))
+	require.NoError(t, err)
+	defer func() { require.NoError(t, m.Close()) }()
+	count := func() gputest.Counters {
+		c, err := gputest.Count()
+		require.NoError(t, err)
+		return c
+	}
+	elem, _ := find("type", elements, "float32")
+	for _, kind := range []kind{allReduce, reduceScatter, allGather, allToAll} {
+		w, err := elem.prepare(m, call{kind: kind, op: distributed.Sum, count: 100, device: true})
+		require.NoError(t, err)
+		require.NoError(t, w.reset())
+		if kind == allReduce {
+			require.NoError(t, w.result.Zero())
+		}
+		require.Error(t, w.check(1), "before the call")
+
+		require.NoError(t, w.reset())
+		before := count()
+		require.NoError(t, w.call(t.Context()))
+		after := count()
+		require.Equal(t, []gputest.Copies{before.ToHost, before.ToDevice}, []gputest.Copies{after.ToHost, after.ToDevice})
+		require.NoError(t, w.check(1))
+		w.release()
+	}
+}
