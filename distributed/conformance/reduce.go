@@ -14,6 +14,8 @@ type anyElement interface {
 	extremes(r *rank)
 	scaling(r *rank)
 	everyMove(r *rank)
+	everyOpOnDevice(r *rank)
+	everyMoveOnDevice(r *rank)
 }
 
 var elements = []anyElement{
@@ -99,9 +101,8 @@ func choose[T any](first bool, a, b T) T {
 	return b
 }
 
-// extremes puts each special value on each rank in turn, among each of the others.
-func (e element[T]) extremes(r *rank) {
-	var special []T
+// special returns the values at the edges of a numeric type.
+func (e element[T]) special() (special []T) {
 	switch top := uint64(1) << (8*e.typ.Size() - 1); {
 	case e.typ.IsFloat():
 		for _, f := range []float64{math.NaN(), math.Inf(1), math.Inf(-1), 0, math.Copysign(0, -1)} {
@@ -109,13 +110,23 @@ func (e element[T]) extremes(r *rank) {
 		}
 	case e.typ.IsInteger():
 		special = []T{e.fromBits(0), e.fromBits(1), e.fromBits(top - 1), e.fromBits(top), e.fromBits(math.MaxUint64)}
-	default:
+	}
+	return special
+}
+
+// pairsOf puts each special value on each rank in turn, among each of the others.
+func pairsOf[T any](r *rank, special []T) operand[T] {
+	k := len(special)
+	return func(_ uint64, rank, i int) T { return special[choose(rank == i%r.size, i/r.size, i/r.size/k)%k] }
+}
+
+func (e element[T]) extremes(r *rank) {
+	special := e.special()
+	if special == nil {
 		return
 	}
-	k := len(special)
-	pairs := func(_ uint64, rank, i int) T { return special[choose(rank == i%r.size, i/r.size, i/r.size/k)%k] }
 	for _, op := range []distributed.Op{distributed.Min, distributed.Max, distributed.Sum} {
-		e.by(op).on(pairs).allReduce(r, k*k*r.size)
+		e.by(op).on(pairsOf(r, special)).allReduce(r, len(special)*len(special)*r.size)
 	}
 	if e.typ.IsFloat() && e.typ != bfloat16s.typ { // whose oracle does not round subnormals
 		e.by(distributed.Sum).on(func(h uint64, _, _ int) T { return e.fromBits(h % 16) }).allReduce(r, e.count(tiny))
