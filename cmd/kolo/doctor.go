@@ -31,6 +31,8 @@ func doctorCommand() *cli.Command {
 
 func runDoctor(ctx context.Context, cmd *cli.Command) error {
 	if cmd.IsSet("step") {
+		// The doctor stops a step that hangs, unless it has been killed itself.
+		time.AfterFunc(cmd.Duration("timeout")+time.Second, func() { os.Exit(1) })
 		return doctor.Step(ctx, cmd.String("step"), os.Stdout)
 	}
 	for _, name := range cmd.Args().Slice() {

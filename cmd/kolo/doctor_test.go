@@ -58,6 +58,12 @@ func TestDoctorSurvives(t *testing.T) {
 	}
 }
 
+func TestDoctorsStepEndsByItself(t *testing.T) {
+	t.Parallel()
+	status, _ := examine(t, "--step cuda --timeout 1ms", gputest.Env(t, gputest.Machine{Fault: gputest.DriverHangs})...)
+	assert.Equal(t, 1, status)
+}
+
 func TestDoctorWithoutGPU(t *testing.T) {
 	gputest.Setenv(t, gputest.Machine{})
 	status, out := examine(t, "nccl")

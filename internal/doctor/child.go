@@ -36,7 +36,7 @@ func (d Doctor) run(ctx context.Context, env []string, argv ...string) (string, 
 
 // step runs a step in a child, or in the ranks of a launcher.
 func (d Doctor) step(ctx context.Context, name string, env []string, launcher ...string) finding {
-	output, err := d.run(ctx, env, append(launcher, d.Kolo, "doctor", "--step", name)...)
+	output, err := d.run(ctx, env, append(launcher, d.Kolo, "doctor", "--step", name, "--timeout", d.Timeout.String())...)
 	if err == nil {
 		var f finding
 		_, answer, _ := strings.Cut(output, marker)
