@@ -158,6 +158,7 @@ func (n *Node) beat() {
 				nb.send(notice{})
 			}
 		}
+		n.repair() // also counts the silence of a rank that Connect is still dialing
 		n.mu.Unlock()
 	}
 }
