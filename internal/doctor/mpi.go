@@ -12,7 +12,7 @@ import (
 var onLoopback = []string{
 	"KOLO_BACKEND=mpi", "KOLO_MPI_RETAIN=0",
 	"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader",
-	"OMPI_MCA_oob_tcp_if_include=127.0.0.0/8", "PRTE_MCA_oob_tcp_if_include=127.0.0.0/8",
+	"OMPI_MCA_oob_tcp_if_include=127.0.0.0/8", // Open MPI 5 refuses its like, and on one host has no daemon to talk to
 	"UCX_NET_DEVICES=lo", "UCX_TLS=self,sm", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo",
 }
 
