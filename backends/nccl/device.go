@@ -26,17 +26,20 @@ var (
 )
 
 // native returns a reduction in NCCL's terms, if it has one.
-func native(r driver.Reduction) (nccl.Type, nccl.Op, bool) {
+func (d device) native(r driver.Reduction) (nccl.Type, nccl.Op, bool) {
 	t, hasType := types[r.Type]
 	op, hasOp := ops[r.Op]
 	if r.Type == driver.Bool {
 		op, hasOp = boolOps[r.Op]
 	}
+	if op == nccl.Average && d.c.Topology().Size() == 1 { // a sum only copies, and so is safe at any length: see scaleBlock
+		op = nccl.Sum
+	}
 	return t, op, hasType && hasOp && r.Scale == 1
 }
 
-func (device) Reduces(r driver.Reduction) bool {
-	_, _, ok := native(r)
+func (d device) Reduces(r driver.Reduction) bool {
+	_, _, ok := d.native(r)
 	return ok
 }
 
@@ -89,7 +92,7 @@ func (d device) AllReduce(ctx context.Context, buf []byte, r driver.Reduction) e
 	if len(buf) == 0 {
 		return nil
 	}
-	t, op, _ := native(r)
+	t, op, _ := d.native(r)
 	return d.launch(ctx, func(q nccl.Queue) error { return q.AllReduce(pointer(buf), len(buf)/r.Type.Size(), t, op) })
 }
 
@@ -97,7 +100,7 @@ func (d device) ReduceScatter(ctx context.Context, dst, src []byte, bounds []int
 	if len(src) == 0 {
 		return nil
 	}
-	t, op, _ := native(r)
+	t, op, _ := d.native(r)
 	return d.launch(ctx, func(q nccl.Queue) error {
 		if even(bounds) {
 			return q.ReduceScatter(pointer(dst), pointer(src), len(dst)/r.Type.Size(), t, op)

@@ -107,6 +107,9 @@ func (g *gpu) Zero(buf []byte) error {
 func (g *gpu) Await(ctx context.Context, stream uintptr) error {
 	g.retain()
 	defer g.release()
+	if cuda.Stream(stream) == cuda.PerThreadStream { // which on the copier would be the copier's
+		stream = 0
+	}
 	var mark cuda.Event
 	var done bool
 	look := func(cuda.Stream) (err error) {
@@ -158,6 +161,10 @@ func scalar(t driver.Type, f float64) (bits uint64, exact bool) {
 // scaleLimit bounds a Scale, which has no context and waits for no other rank.
 const scaleLimit = time.Minute
 
+// scaleBlock is what a Scale is cut by. Before 2.29.7, NCCL can miss the last
+// elements of a lone rank's buffer that is longer than this and no multiple of it.
+const scaleBlock = 16 << 10
+
 // Scale is a sum over this rank alone, of inputs that NCCL first multiplies.
 func (g *gpu) Scale(t driver.Type, buf []byte, f float64) (done bool, err error) {
 	bits, exact := scalar(t, f)
@@ -190,7 +197,9 @@ func (g *gpu) Scale(t driver.Type, buf []byte, f float64) (done bool, err error)
 			if op, err = q.NewPreMulSum(types[t], bits); err != nil {
 				return err
 			}
-			return q.AllReduce(pointer(buf), len(buf)/t.Size(), types[t], op)
+			return eachPart(q, buf, []int{0, len(buf) - len(buf)%scaleBlock, len(buf)}, func(_ int, part []byte) error {
+				return q.AllReduce(pointer(part), len(part)/t.Size(), types[t], op)
+			})
 		})
 		if err != nil {
 			return err

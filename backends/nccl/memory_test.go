@@ -99,6 +99,31 @@ func TestWrappedBuffer(t *testing.T) {
 	})
 }
 
+func TestWrappedPerThreadStream(t *testing.T) {
+	onRanks(t, 1, gpus(t, 1), func() {
+		m := start(t)
+		owned := upload(t, m, 7)
+		defer owned.Free()
+		b := must(distributed.WrapBuffer(m, distributed.TypeOf[int](), owned.Address(), 1, uintptr(cuda.PerThreadStream)))
+		require.Equal(t, []int{7}, download[int](t, b))
+	})
+}
+
+// NCCL before 2.29.7 misses the last elements of these lengths when one rank multiplies.
+func TestLoneRankReachesTheLastElement(t *testing.T) {
+	onRanks(t, 1, gpus(t, 1), func() {
+		ctx, m := t.Context(), start(t)
+		for _, n := range []int{4097, 1<<18 + 31} {
+			b := upload(t, m, slices.Repeat([]float32{1}, n)...)
+			require.NoError(t, distributed.AllReduceBuffer(ctx, m, b, distributed.Sum, distributed.Postscale(3)))
+			want := slices.Repeat([]float32{3}, n)
+			require.True(t, slices.Equal(want, download[float32](t, b)), "scaling %d elements", n)
+			mean := must(distributed.ReduceScatterBuffer(ctx, m, b, distributed.Average))
+			require.True(t, slices.Equal(want, download[float32](t, mean)), "averaging %d elements", n)
+		}
+	})
+}
+
 func TestMemoryRunsOut(t *testing.T) {
 	onRanks(t, 1, gpus(t, 1), func() {
 		m := start(t)

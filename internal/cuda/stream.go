@@ -5,6 +5,9 @@ import "unsafe"
 // Stream is a CUstream: a queue whose work runs in order. Zero is the context's default stream.
 type Stream uintptr
 
+// PerThreadStream means a different stream on each thread. The default stream waits for them all.
+const PerThreadStream Stream = 2
+
 // Event is a CUevent: a mark in a stream.
 type Event uintptr
 

@@ -11,6 +11,8 @@
 //     ncclInProgress, and take effect in ncclCommGetAsyncError.
 //   - A send lasts until it is received, a collective until every rank has issued
 //     it, and both for good if a peer is absent or dead.
+//   - With one rank, a float average or a PreMulSum of over 16 KiB can miss its
+//     last elements, as before NCCL 2.29.7.
 //   - Freeing memory waits for all of the GPU's work, and a copy with pageable
 //     memory for its stream's. Such a wait of 20 s is a violation.
 //
@@ -18,6 +20,7 @@
 // the test that called [Env]. The others are:
 //
 //   - no current context, or another GPU's;
+//   - the per-thread default stream;
 //   - a range outside an allocation, or buffers that overlap and are not in place;
 //   - a group that is ended on another thread, or whose communicator another thread uses;
 //   - concurrent calls on one communicator, or polling for a call that another thread began;

@@ -123,6 +123,15 @@ static void measure_buffers(const char *call, const struct comm *comm, struct ca
     REQUIRE(c->send == in_place || !overlap(c->send, c->send_bytes, c->recv, c->recv_bytes), call, "the buffers overlap, and are not in place");
 }
 
+// Before NCCL 2.29.7, a lone rank's multiplication gives each of up to 32 blocks a
+// share that is rounded down to an element and then up to 16 bytes, and misses the rest.
+static void drop_tail(struct call *c) {
+    size_t element = size_of(c->signature.type), blocks = (c->send_bytes + 16383) / 16384;
+    if (blocks > 32) blocks = 32;
+    size_t covered = (c->signature.count / blocks * element + 15) / 16 * 16 * blocks;
+    if (covered < c->send_bytes) c->send_bytes = c->recv_bytes = covered;
+}
+
 // submit takes a message's peer in the signature's root.
 static ncclResult_t submit(struct signature s, const void *send, void *recv, ncclComm_t handle, cudaStream_t stream_handle) {
     const char *call = operation_names[s.operation];
@@ -137,6 +146,7 @@ static ncclResult_t submit(struct signature s, const void *send, void *recv, ncc
     resolve_op(call, comm, &c);
     measure_buffers(call, comm, &c);
     if (s.count == 0 && !message) return ncclSuccess;
+    if (comm->size == 1 && c.premultiplied) drop_tail(&c);
 
     struct batch *b = comm->batch;
     if (!b) {

@@ -23,7 +23,8 @@ static struct stream *new_stream(struct context *context) {
 
 struct stream *stream_of(const char *call, CUstream handle) {
     struct stream *s;
-    if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+    REQUIRE(handle != CU_STREAM_PER_THREAD, call, "the per-thread stream holds none of another thread's work");
+    if (!handle || handle == CU_STREAM_LEGACY) {
         struct context *context = current(call);
         if (!context->default_stream) context->default_stream = new_stream(context);
         s = context->default_stream;
