@@ -12,7 +12,7 @@ import (
 // messages sent, and the communicator is freed later: when every rank has said
 // so, and all that they sent has been read.
 type closing struct {
-	begun, said, cancelled, done bool
+	begun, said, done bool
 }
 
 func (c *conn) Close() (err error) {
@@ -22,8 +22,9 @@ func (c *conn) Close() (err error) {
 		}
 		return nil
 	}
-	if c.giveBack != nil && (c.transfer.state.Load() == idle || c.lib.Level() == libmpi.Multiple) {
+	if c.giveBack != nil && c.transfer.state.Load() == idle { // a call that is still live keeps the communicator
 		err = c.giveBack()
+		self.borrowed.Delete(c.comm)
 	}
 	c.mu.Lock()
 	c.closing.begun = true
@@ -89,15 +90,13 @@ func (c *conn) tend() bool {
 
 // drain reads what the ranks that have closed left unread, and reports whether nothing more can come.
 func (c *conn) drain() bool {
-	f, drained := &c.frames, true
-	if from := &c.peers[f.from]; f.recv.Active() && !c.closing.cancelled &&
-		from.goodbye != nil && from.taken[laneFrame] > from.goodbye.Sent[laneFrame] {
-		c.closing.cancelled = f.recv.Cancel() == nil
+	f := &c.frames
+	if f.Active() && f.from != nobody {
+		if p := &c.peers[f.from]; p.goodbye != nil && p.taken[laneFrame] > p.goodbye.Sent[laneFrame] && f.Cancel() == nil {
+			f.from = nobody
+		}
 	}
-	for _, r := range []*libmpi.Request{f.send, f.recv} {
-		done, _ := r.Test()
-		drained = drained && done
-	}
+	drained, _ := f.Test()
 	for rank := range c.peers {
 		p := &c.peers[rank]
 		if p.goodbye == nil {
@@ -132,8 +131,8 @@ func (c *conn) free() {
 	if c.giveBack == nil && !unread {
 		_ = c.lib.Free(c.comm) // Close has returned, and a failure costs only the communicator
 	}
-	for _, r := range []*libmpi.Request{c.request, c.frames.send, c.frames.recv, c.inbox.request} {
-		r.Release()
-	}
+	c.request.Release()
+	c.frames.Release()
+	c.inbox.request.Release()
 	c.frames, c.inbox = frames{}, inbox{}
 }

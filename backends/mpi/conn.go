@@ -82,7 +82,7 @@ type peer struct {
 
 func newConn(s *shared, comm libmpi.Comm, rank, size int) *conn {
 	c := &conn{shared: s, comm: comm, rank: rank, size: size, peers: make([]peer, size), request: s.lib.Request()}
-	c.frames.send, c.frames.recv, c.inbox.request = s.lib.Request(), s.lib.Request(), s.lib.Request()
+	c.frames, c.inbox.request = frames{Pair: s.lib.Pair(), from: nobody}, s.lib.Request()
 	c.transfer.work = c.work
 	return c
 }

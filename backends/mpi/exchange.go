@@ -16,13 +16,14 @@ import (
 // time. A frame is a digest, a word that is 1 once digests differ, and a payload.
 const (
 	headerSize = 16
-	maxPayload = 4000 // a frame is within every MPI's limit for sending at once
+	maxPayload = libmpi.PairSize - headerSize
+	nobody     = -1
 )
 
 type frames struct {
-	send, recv *libmpi.Request
-	from       int // the rank that recv waits for
-	own, other []byte
+	*libmpi.Pair
+	from int    // the rank that its receive is from, or nobody
+	own  []byte // this rank's frame, in Out
 }
 
 // orBytes merges payloads in which each byte is zero on all ranks but one.
@@ -34,10 +35,7 @@ func (c *conn) rides(n int) bool { return c.cfg.Check && n <= maxPayload }
 // payload returns the n bytes that the next exchange starts from, and leaves its result in.
 func (c *conn) payload(n int) []byte {
 	f := &c.frames
-	if f.own == nil {
-		f.own, f.other = make([]byte, headerSize+maxPayload), make([]byte, headerSize+maxPayload)
-	}
-	f.own = f.own[:headerSize+n]
+	f.own = f.Out[:headerSize+n]
 	return f.own[headerSize:]
 }
 
@@ -90,11 +88,10 @@ func (c *conn) double(digest uint64, r driver.Reduction, guard func() error) err
 	if c.rank >= core {
 		err := c.swapFrames(c.rank-core, c.rank-core, guard)
 		if err == nil {
-			copy(f.own, f.other)
+			copy(f.own, f.In[:])
 		}
 		return err
 	}
-	const nobody = -1
 	extra := c.rank + core
 	if extra < c.size {
 		if err := c.swapFrames(nobody, extra, guard); err != nil {
@@ -115,39 +112,32 @@ func (c *conn) double(digest uint64, r driver.Reduction, guard func() error) err
 	return nil
 }
 
-// swapFrames sends this rank's frame and receives another's. A negative rank skips its half.
+// swapFrames sends this rank's frame and receives another's. Either rank may be nobody.
 func (c *conn) swapFrames(to, from int, guard func() error) error {
 	f := &c.frames
-	if to >= 0 {
-		if err := f.send.Send(c.comm, f.own, to, laneFrame.tag()); err != nil {
+	if f.from = nobody; to != nobody {
+		if err := f.Send(c.comm, len(f.own), to, laneFrame.tag()); err != nil {
 			return err
 		}
 		c.peers[to].sent[laneFrame]++
 	}
-	if from >= 0 {
-		if err := f.recv.Recv(c.comm, f.other, from, laneFrame.tag()); err != nil {
+	if from != nobody {
+		if err := f.Recv(c.comm, from, laneFrame.tag()); err != nil {
 			return err
 		}
 		c.peers[from].taken[laneFrame]++
 		f.from = from
 	}
-	return await(c.patient(), f.test, guard)
-}
-
-func (f *frames) test() (bool, error) {
-	if sent, err := f.send.Test(); !sent {
-		return false, err
-	}
-	return f.recv.Test()
+	return await(c.patient(), f.Test, guard)
 }
 
 // merge folds the other frame into this rank's. Partners use one order, and so get the same bits.
 func (f *frames) merge(r driver.Reduction, ownFirst bool) {
-	if f.own[8]|f.other[8] != 0 || [8]byte(f.own) != [8]byte(f.other) {
+	if f.own[8]|f.In[8] != 0 || [8]byte(f.own) != [8]byte(f.In[:]) {
 		f.own[8] = 1
 		return
 	}
-	own, other := f.own[headerSize:], f.other[headerSize:len(f.own)]
+	own, other := f.own[headerSize:], f.In[headerSize:len(f.own)]
 	switch {
 	case len(own) == 0:
 	case ownFirst:

@@ -24,8 +24,9 @@ type process struct {
 	ours     bool // this package started MPI
 	startErr error
 
-	leader *int         // the lowest rank of the world on this node, once known; guarded by turn
-	live   atomic.Int32 // collectives that were given up and are still inside MPI
+	leader   *int         // the lowest rank of the world on this node, once known; guarded by turn
+	borrowed sync.Map     // the communicators that a model uses as they are
+	live     atomic.Int32 // collectives that were given up and are still inside MPI
 
 	mu       sync.Mutex // is taken before a conn's
 	worlds   int        // open or being opened

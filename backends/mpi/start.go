@@ -62,27 +62,25 @@ func open(ctx context.Context, cfg driver.Config) (driver.Conn, error) {
 }
 
 func openWorld(ctx context.Context, s *shared, parent libmpi.Comm, rank, size int, oneHost bool) (c *conn, err error) {
-	if s.cfg.Check {
-		comm, err := duplicate(ctx, s.lib, parent)
-		if err != nil {
-			return nil, err
-		}
-		c = newConn(s, comm, rank, size)
-		err = c.meet(ctx, parent == s.lib.World)
-		return c.opened(err)
+	// With the check off the other ranks may be any MPI program, which uses the
+	// communicator itself. Only one model at a time can, or their calls would mix.
+	comm := parent
+	var giveBack func() error
+	if _, taken := self.borrowed.Load(parent); s.cfg.Check || taken {
+		comm, err = duplicate(ctx, s.lib, parent)
+	} else if giveBack, err = s.lib.Borrow(parent); err == nil {
+		self.borrowed.Store(parent, true)
 	}
-	// The other ranks may be any MPI program, so this one makes no call of its own accord.
-	giveBack, err := s.lib.Borrow(parent)
 	if err != nil {
 		return nil, err
 	}
-	s.polled, s.spin = false, spinTime
-	c = newConn(s, parent, rank, size)
-	c.giveBack = giveBack
-	return c.opened(c.meetPlainly(ctx, oneHost || size == 1))
-}
-
-func (c *conn) opened(err error) (*conn, error) {
+	c = newConn(s, comm, rank, size)
+	if c.giveBack = giveBack; s.cfg.Check {
+		err = c.meet(ctx, parent == s.lib.World)
+	} else {
+		s.polled, s.spin = false, spinTime
+		err = c.meetPlainly(ctx, oneHost || size == 1)
+	}
 	if err != nil {
 		c.Abort(err)
 		return nil, errors.Join(fmt.Errorf("finding where the ranks run: %w", err), c.Close())
@@ -139,13 +137,13 @@ func (c *conn) meet(ctx context.Context, wholeJob bool) error {
 	for rank, card := range cards {
 		claims[rank] = card.Cores
 	}
+	// A blocking call keeps its core, and below Multiple keeps other groups out of MPI.
 	c.polled = false
 	for rank, card := range cards {
-		crowded := (card.Leader == rank || rank == c.rank) && cores.Oversubscribed(card.Cores, claims)
-		c.polled = c.polled || card.Level < libmpi.Multiple || crowded && card.Leader == rank
-		if rank == c.rank && !crowded {
-			c.spin = spinTime
-		}
+		c.polled = c.polled || card.Level < libmpi.Multiple || card.Leader == rank && cores.Oversubscribed(card.Cores, claims)
+	}
+	if !cores.Oversubscribed(own.Cores, claims) {
+		c.spin = spinTime
 	}
 	c.topology = groups.NewTopology(nodeNames(cards))
 	return nil

@@ -38,10 +38,13 @@ const (
 
 // chunk returns the most bytes in one transfer.
 func (c *conn) chunk() int {
-	if c.cfg.Check {
-		return 16 << 20 // a small part of graceTime on a gigabit network
+	switch {
+	case !c.cfg.Check:
+		return maxCount // other programs do not cut what fits in one call
+	case c.topology.NNodes() == 1:
+		return 4 << 20 // stays in the cache, along with MPI's own copy
 	}
-	return maxCount // other programs do not cut what fits in one call
+	return 16 << 20 // a small part of graceTime on a gigabit network
 }
 
 // maxCount is the most bytes that a count of C's type int holds, in whole elements of any type.
@@ -73,8 +76,14 @@ func (c *conn) native(ctx context.Context, call libmpi.Collective) error {
 	if staged && err == nil {
 		copy(call.Recv, t.stagedRecv)
 	}
+	if cap(t.stagedSend)+cap(t.stagedRecv) > maxKept {
+		t.stagedSend, t.stagedRecv = nil, nil
+	}
 	return err
 }
+
+// maxKept is the most memory for stand-ins that lasts from call to call.
+const maxKept = 64 << 20
 
 // perform runs the transfer: on the caller's goroutine, unless its context can
 // end. Either way the MPI call is the same, and so are its speed and its bits.

@@ -45,6 +45,7 @@ type constants struct {
 	self                           Comm
 	infoNull, errorsReturn, byte   uintptr
 	inPlace, statusIgnore, sharing uintptr
+	handleSize                     uintptr
 	levels                         [Multiple + 1]int32
 	types                          [driver.Bool + 1]uintptr
 	ops                            [driver.BitAnd + 1]uintptr
@@ -75,6 +76,7 @@ func (l *Library) resolve() (err error) {
 		byte:         handle(0x4c00010d, 0x247, "byte"),
 		AnySource:    -1,
 		inPlace:      1,
+		handleSize:   8,
 		levels:       [...]int32{0, 1, 2, 3},
 		types: [...]uintptr{
 			driver.Int8:    handle(0x4c000137, 0x240, "int8_t"),
@@ -100,7 +102,7 @@ func (l *Library) resolve() (err error) {
 	}
 	switch l.ABI {
 	case MPICH:
-		l.AnySource, l.inPlace, l.statusIgnore, l.sharing = -2, ^uintptr(0), 1, 1
+		l.AnySource, l.inPlace, l.statusIgnore, l.sharing, l.handleSize = -2, ^uintptr(0), 1, 1, 4
 	case Standard:
 		l.sharing, l.levels = 221, [...]int32{0, 1024, 2048, 4096}
 	}
@@ -130,6 +132,7 @@ const (
 	fnIprobe
 	fnGetCount
 	fnTest
+	fnTestall
 	fnCancel
 	fnCommSplit
 	fnCommSplitType
@@ -163,7 +166,7 @@ const (
 var functionNames = [nFunctions]string{
 	"Init_thread", "Initialized", "Finalize", "Finalized", "Query_thread", "Get_library_version", "Error_string",
 	"Comm_rank", "Comm_size", "Comm_test_inter", "Comm_free", "Comm_get_errhandler", "Comm_set_errhandler", "Errhandler_free",
-	"Isend", "Irecv", "Iprobe", "Get_count", "Test", "Cancel", "Comm_split", "Comm_split_type",
+	"Isend", "Irecv", "Iprobe", "Get_count", "Test", "Testall", "Cancel", "Comm_split", "Comm_split_type",
 	"Comm_dup", "Comm_idup", "Barrier", "Ibarrier", "Bcast", "Ibcast", "Allreduce", "Iallreduce", "Reduce", "Ireduce",
 	"Reduce_scatter", "Ireduce_scatter", "Reduce_scatter_block", "Ireduce_scatter_block",
 	"Allgather", "Iallgather", "Allgatherv", "Iallgatherv", "Alltoall", "Ialltoall", "Alltoallv", "Ialltoallv",

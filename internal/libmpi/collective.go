@@ -40,13 +40,13 @@ type Collective struct {
 // and all ranks must choose alike. The two splits always block.
 func (r *Request) Run(comm Comm, c *Collective, block bool) error {
 	l, f := r.lib, function(c.Kind)
-	send, recv := pin(r, c.Send), pin(r, c.Recv)
+	send, recv := r.buffer(c.Send), r.buffer(c.Recv)
 	if len(c.Recv) == 0 {
 		recv = address(&r.status[1])
 	}
 	typ, op, size := l.types[c.Type], l.ops[c.Op], max(1, c.Type.Size())
 	count, root, each := uintptr(len(c.Recv)/size), uintptr(c.Root), uintptr(c.Each)
-	counts, offsets := pin(r, c.Receiving.Counts), pin(r, c.Receiving.Offsets)
+	counts, offsets := r.counts(c.Receiving.Counts), r.counts(c.Receiving.Offsets)
 	r.made = 0
 
 	var space [len(r.args)]uintptr
@@ -74,7 +74,7 @@ func (r *Request) Run(comm Comm, c *Collective, block bool) error {
 	case Alltoall:
 		args = append(args, send, each, l.byte, recv, each, l.byte, on)
 	case Alltoallv:
-		args = append(args, send, pin(r, c.Sending.Counts), pin(r, c.Sending.Offsets), l.byte, recv, counts, offsets, l.byte, on)
+		args = append(args, send, r.counts(c.Sending.Counts), r.counts(c.Sending.Offsets), l.byte, recv, counts, offsets, l.byte, on)
 	case Dup:
 		args = append(args, on, address(&r.made))
 	case Split:
@@ -85,7 +85,7 @@ func (r *Request) Run(comm Comm, c *Collective, block bool) error {
 	if !block {
 		return r.begun(r.call(f+1, append(args, address(&r.handle))...))
 	}
-	defer r.pinner.Unpin()
+	defer r.unpin()
 	return r.call(f, args...)
 }
 

@@ -91,8 +91,8 @@ func launcherSocket() (fd int, inode uint64) {
 	return fd, stat.Ino
 }
 
-// takeLeave says what MPICH 4.3 leaves to an exit handler. Unless it hears
-// that, hydra takes the first rank to exit for a crash, and kills the others.
+// takeLeave says what MPICH 4.3 and 5 leave to an exit handler of C's, which Go never
+// runs. Without it, hydra takes the first rank to exit for a crash, and kills the others.
 func takeLeave(fd int) {
 	if _, err := unix.Write(fd, []byte("cmd=finalize\n")); err != nil {
 		return

@@ -31,9 +31,10 @@ type Library struct {
 	serial sync.Mutex  // held in each call below the level Multiple
 	home   chan func() // runs on the thread that started MPI, if Start did
 
-	mu     sync.Mutex
-	spare  []*Request
-	pinner runtime.Pinner // holds every Request for good
+	mu            sync.Mutex
+	spareRequests []*Request
+	sparePairs    []*Pair
+	pinner        runtime.Pinner // holds every Request and Pair for good
 }
 
 func (l *Library) String() string { return l.Version + " at " + l.Path }
@@ -195,8 +196,6 @@ func setDefaults() {
 		"UCX_ERROR_SIGNALS": "", "UCX_DEBUG_SIGNO": "0",
 		// These hooks never see Go give pages back, so a cache of registered memory would go stale.
 		"UCX_MEM_EVENTS": "no", "OMPI_MCA_memory": "^patcher",
-		// Go runs no exit handlers of C's, so MPICH must take leave of the launcher within MPI_Finalize.
-		"MPIR_CVAR_FINALIZE_ATEXIT": "0",
 	} {
 		if _, set := os.LookupEnv(name); !set {
 			_ = os.Setenv(name, value) // it fails only on a malformed name

@@ -14,11 +14,11 @@ import (
 // at most one operation that is under way. The operation's buffers stay pinned
 // until [Request.Test] sees it end, so a Request may be dropped at any time.
 type Request struct {
-	lib    *Library
-	active bool
-	pinner runtime.Pinner
-	kept   []byte // for SendCopy
-	args   [10]uintptr
+	lib     *Library
+	active  bool
+	pinners [2]runtime.Pinner // for buffers and for layouts; one allocates beyond five pointers
+	kept    []byte            // for SendCopy
+	args    [10]uintptr
 
 	// MPI writes these. A handle of 4 bytes lies in the low half of a word.
 	handle, made uintptr
@@ -28,25 +28,40 @@ type Request struct {
 
 // Request returns a Request with no operation.
 func (l *Library) Request() *Request {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if n := len(l.spare); n > 0 {
-		r := l.spare[n-1]
-		l.spare = l.spare[:n-1]
+	if r := take(l, &l.spareRequests); r != nil {
 		return r
 	}
-	r := &Request{lib: l}
-	l.pinner.Pin(r)
-	return r
+	return keep(l, &Request{lib: l})
 }
 
 // Release gives r up for reuse, unless its operation is still under way.
 func (r *Request) Release() {
 	if !r.active {
-		r.lib.mu.Lock()
-		r.lib.spare = append(r.lib.spare, r)
-		r.lib.mu.Unlock()
+		give(r.lib, &r.lib.spareRequests, r)
 	}
+}
+
+// keep pins x for good.
+func keep[T any](l *Library, x *T) *T {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pinner.Pin(x)
+	return x
+}
+
+func take[T any](l *Library, spare *[]*T) (x *T) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n := len(*spare); n > 0 {
+		x, *spare = (*spare)[n-1], (*spare)[:n-1]
+	}
+	return x
+}
+
+func give[T any](l *Library, spare *[]*T, x *T) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	*spare = append(*spare, x)
 }
 
 // Active reports whether an operation is under way.
@@ -57,12 +72,20 @@ func address[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }
 
 // pin returns the address of xs, which stays valid until the operation ends. An
 // empty slice gets one of its own, as MPICH refuses two buffers that are the same.
-func pin[T any](r *Request, xs []T) uintptr {
+func pin[T any](r *Request, pinner *runtime.Pinner, xs []T) uintptr {
 	if len(xs) == 0 {
 		return address(&r.status)
 	}
-	r.pinner.Pin(&xs[0])
+	pinner.Pin(&xs[0])
 	return address(&xs[0])
+}
+
+func (r *Request) buffer(buf []byte) uintptr { return pin(r, &r.pinners[0], buf) }
+func (r *Request) counts(xs []int32) uintptr { return pin(r, &r.pinners[1], xs) }
+
+func (r *Request) unpin() {
+	r.pinners[0].Unpin()
+	r.pinners[1].Unpin()
 }
 
 // enter calls f with the first n of r.args, on this thread.
@@ -100,7 +123,7 @@ func (r *Request) failure(f function, code int32) error {
 // begun records the outcome of a call that starts an operation.
 func (r *Request) begun(err error) error {
 	if r.active = err == nil; !r.active {
-		r.pinner.Unpin()
+		r.unpin()
 	}
 	return err
 }
@@ -122,7 +145,7 @@ func (r *Request) Recv(comm Comm, buf []byte, from, tag int) error {
 }
 
 func (r *Request) message(f function, comm Comm, buf []byte, peer, tag int) error {
-	return r.begun(r.call(f, pin(r, buf), uintptr(len(buf)), r.lib.byte, uintptr(peer), uintptr(tag), uintptr(comm), address(&r.handle)))
+	return r.begun(r.call(f, r.buffer(buf), uintptr(len(buf)), r.lib.byte, uintptr(peer), uintptr(tag), uintptr(comm), address(&r.handle)))
 }
 
 // Test lets MPI work, and reports whether r has no operation under way.
@@ -135,12 +158,9 @@ func (r *Request) Test() (done bool, err error) {
 		return false, err
 	}
 	r.active = false
-	r.pinner.Unpin()
+	r.unpin()
 	return true, nil
 }
-
-// Cancel withdraws a Recv. Test then sees it end.
-func (r *Request) Cancel() error { return r.call(fnCancel, address(&r.handle)) }
 
 // Probe lets MPI work, and reports whether a message has arrived.
 func (r *Request) Probe(comm Comm, from, tag int) (bool, error) {

@@ -1,0 +1,237 @@
+package mpi_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"github.com/x448/float16"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/libmpi"
+)
+
+// TestOneJob holds the tests that can share a launch.
+func TestOneJob(t *testing.T) {
+	onRanks(t, 2, func() {
+		t.Run("Traps", testTraps)
+		t.Run("ErrorsReturn", testErrorsReturn)
+		t.Run("Chunks", testChunks)
+		t.Run("GivingUpAtAnyTime", testGivingUpAtAnyTime)
+		t.Run("FrozenRank", testFrozenRank)
+		t.Run("NoAllocation", testNoAllocation)
+		t.Run("NamedHosts", func(t *testing.T) {
+			host := []string{"a", "b"}[start(t).Rank()]
+			m := start(t, distributed.WithHost(host))
+			require.Equal(t, []any{2, host}, []any{m.NNodes(), m.Topology().Host(m.Rank())})
+		})
+	}, retained)
+}
+
+// reduces asserts the result of rank 0's a and rank 1's b, on a vector that rides with the check and one that does not.
+func reduces[T distributed.Element](t *testing.T, m distributed.ComputationModel, op distributed.Op, a, b T, right func(T) bool) {
+	t.Helper()
+	for _, n := range []int{256, 1 << 14} {
+		xs := slices.Repeat([]T{[]T{a, b}[m.Rank()]}, n)
+		share, err := distributed.ReduceScatter(t.Context(), m, xs, op)
+		require.NoError(t, err)
+		require.NoError(t, distributed.AllReduce(t.Context(), m, xs, op))
+		for _, x := range append(xs, share...) {
+			if !right(x) {
+				t.Fatalf("%v of %d %T, %v and %v, gave %v", op, n, x, a, b, x)
+			}
+		}
+	}
+}
+
+func is[T comparable](want T) func(T) bool { return func(got T) bool { return got == want } }
+
+func testTraps(t *testing.T) {
+	for _, check := range []bool{true, false} {
+		m := start(t, distributed.WithCheck(check))
+		reduces(t, m, distributed.Sum, 200, 200, is[uint8](144))
+		reduces(t, m, distributed.Sum, 100, 100, is[int8](-56))
+		reduces(t, m, distributed.Sum, 60000, 60000, is[uint16](54464))
+		reduces(t, m, distributed.Sum, 30000, 30000, is[int16](-5536))
+		reduces(t, m, distributed.Max, 1, 200, is[uint8](200))
+		reduces(t, m, distributed.Max, 1, 1<<31, is[uint32](1<<31))
+		reduces(t, m, distributed.Min, 1<<63, 1, is[uint64](1))
+		reduces(t, m, distributed.Sum, float16.Fromfloat32(1.5), float16.Fromfloat32(2), is(float16.Fromfloat32(3.5)))
+		reduces(t, m, distributed.Sum, 0x3fc0, 0x4000, is[distributed.BFloat16](0x4060)) // the same three
+		if check {
+			for _, op := range []distributed.Op{distributed.Min, distributed.Max} {
+				reduces(t, m, op, math.NaN(), 1, math.IsNaN)
+				reduces(t, m, op, 1, math.NaN(), math.IsNaN)
+			}
+		}
+	}
+}
+
+func testErrorsReturn(t *testing.T) {
+	m := start(t)
+	lib, err := libmpi.Load(os.Getenv("KOLO_MPI_LIBRARY"))
+	require.NoError(t, err)
+	err = lib.Request().Run(lib.World, &libmpi.Collective{Kind: libmpi.Bcast, Recv: []byte{1}, Root: 9}, true)
+	require.Regexp(t, `^MPI_Bcast failed with code \d+: .*(?i:invalid)`, err)
+	usable(t, m)
+}
+
+// testChunks makes calls of more than one transfer, against serial loops.
+func testChunks(t *testing.T) {
+	if race {
+		t.Skip("it is slow, and adds no goroutine")
+	}
+	const n = 17<<20/4 + 1
+	m, ctx := start(t), context.WithoutCancel(t.Context())
+	me := m.Rank()
+	inputs := [2][]uint32{make([]uint32, n), make([]uint32, n)}
+	sum, most := make([]uint32, n), make([]uint32, n)
+	random := rand.New(rand.NewPCG(1, 2))
+	for i := range n {
+		a, b := random.Uint32(), random.Uint32()
+		inputs[0][i], inputs[1][i], sum[i], most[i] = a, b, a+b, max(a, b)
+	}
+	own := inputs[me]
+	same := func(what string, err error, got, want []uint32) {
+		require.NoError(t, err, what)
+		require.True(t, slices.Equal(got, want), what)
+	}
+	first, end := distributed.Share(m, n)
+	for _, op := range []distributed.Op{distributed.Sum, distributed.Max} {
+		want := map[distributed.Op][]uint32{distributed.Sum: sum, distributed.Max: most}[op]
+		xs := slices.Clone(own)
+		same("AllReduce", distributed.AllReduce(ctx, m, xs, op), xs, want)
+		copy(xs, own)
+		same("ReduceScatterInto", distributed.ReduceScatterInto(ctx, m, xs[first:end], xs, op), xs, slices.Concat(own[:first], want[first:end], own[end:]))
+		for root := range 2 {
+			copy(xs, own)
+			same("Reduce", distributed.Reduce(ctx, m, xs, op, root), xs, map[bool][]uint32{true: want, false: own}[me == root])
+		}
+	}
+	xs := slices.Clone(own)
+	same("Broadcast", distributed.Broadcast(ctx, m, xs, 1), xs, inputs[1])
+	parts, err := distributed.AllGather(ctx, m, own[:n-me*n/2])
+	same("AllGather", err, slices.Concat(parts...), slices.Concat(inputs[0], inputs[1][:n-n/2]))
+	parts, err = distributed.AllToAll(ctx, m, [][]uint32{own[:9], own})
+	same("AllToAll", err, parts[1-me], inputs[1-me][:[]int{9, n}[me]])
+	const half = n / 2
+	same("AllToAllInto", distributed.AllToAllInto(ctx, m, xs[:2*half], own[:2*half]), xs[:2*half],
+		slices.Concat(inputs[0][me*half:][:half], inputs[1][me*half:][:half]))
+	if me == 0 {
+		require.NoError(t, distributed.Send(ctx, m, own, 1))
+	} else {
+		same("RecvInto", distributed.RecvInto(ctx, m, xs, 0), xs, inputs[0])
+	}
+}
+
+// testGivingUpAtAnyTime has rank 0 break off a stream of calls. Rank 1, whose
+// context cannot end, must never be left inside a blocking call.
+func testGivingUpAtAnyTime(t *testing.T) {
+	world, forever := start(t), context.WithoutCancel(t.Context())
+	random := rand.New(rand.NewPCG(3, 4))
+	xs := make([]int32, 20_000)
+	for round := range 90 {
+		m, err := world.NewGroup(forever, groups.Range(0, 2))
+		require.NoError(t, err)
+		ctx, cancel := forever, func() {}
+		if wait := time.Duration(random.IntN(2000)) * time.Microsecond; m.Rank() == 0 && round%2 == 0 {
+			ctx, cancel = context.WithTimeout(ctx, wait)
+		} else if m.Rank() == 0 {
+			time.AfterFunc(wait, func() { m.Abort(context.DeadlineExceeded) })
+		}
+		for err == nil {
+			switch {
+			case round%3 > 0:
+				err = distributed.AllReduce(ctx, m, xs, distributed.Sum)
+			case m.Rank() == round/6%2:
+				err = distributed.Send(ctx, m, xs, 1-m.Rank())
+			default:
+				err = distributed.RecvInto(ctx, m, xs, 1-m.Rank())
+			}
+		}
+		cancel()
+		if lost, ok := errors.AsType[*distributed.PeerError](err); m.Rank() == 1 {
+			require.True(t, ok && lost.Rank == 0, err)
+		}
+		require.ErrorContains(t, err, "deadline exceeded")
+		for i := range xs {
+			xs[i] = int32(round)
+		}
+		require.NoError(t, m.Close())
+		usable(t, world)
+		require.Equal(t, [2]int32{int32(round), int32(round)}, [2]int32{slices.Min(xs), slices.Max(xs)}, "the buffer after the call")
+	}
+}
+
+// testFrozenRank stops rank 1 within a long call, and so nearly always within a transfer.
+func testFrozenRank(t *testing.T) {
+	side, m := start(t), start(t)
+	pids, err := distributed.AllGatherValue(t.Context(), m, os.Getpid())
+	require.NoError(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	if m.Rank() == 0 {
+		time.AfterFunc(50*time.Millisecond, func() {
+			_ = syscall.Kill(pids[1], syscall.SIGSTOP) // SIGCONT reports a bad id
+			cancel()
+		})
+	}
+	for xs := make([]int32, 1<<20); err == nil; {
+		err = distributed.AllReduce(ctx, m, xs, distributed.Sum)
+	}
+	if m.Rank() == 0 {
+		require.NoError(t, syscall.Kill(pids[1], syscall.SIGCONT))
+		require.ErrorIs(t, err, context.Canceled)
+	} else {
+		require.ErrorContains(t, err, "lost rank 0")
+	}
+	usable(t, side)
+}
+
+func testNoAllocation(t *testing.T) {
+	if race {
+		t.Skip("the race detector allocates")
+	}
+	m := start(t)
+	for _, ctx := range []context.Context{t.Context(), context.Background()} { // WithoutCancel would allocate in Value
+		for _, n := range []int{2, 10_000} {
+			xs, halves, out := make([]float32, n), make([]distributed.BFloat16, n), make([]float32, 2*n)
+			var err error
+			allocations := testing.AllocsPerRun(50, func() {
+				err = errors.Join(err,
+					distributed.AllReduce(ctx, m, xs, distributed.Average),
+					distributed.AllReduce(ctx, m, halves, distributed.Sum),
+					distributed.Broadcast(ctx, m, xs, 1),
+					distributed.AllGatherInto(ctx, m, out, xs),
+					distributed.ReduceScatterInto(ctx, m, xs, out, distributed.Sum),
+					distributed.AllToAllInto(ctx, m, out[:n], xs),
+					m.Barrier(ctx))
+				if m.Rank() == 0 {
+					err = errors.Join(err, distributed.Send(ctx, m, xs, 1))
+				} else {
+					err = errors.Join(err, distributed.RecvInto(ctx, m, xs, 0))
+				}
+			})
+			require.NoError(t, err)
+			require.Zero(t, allocations, "%d elements", n)
+		}
+	}
+}
+
+// MPICH can be told to treat every rank as a node of its own.
+func TestNodesAreMPIs(t *testing.T) {
+	if isRank {
+		m := start(t)
+		require.Equal(t, []int{2, 0, m.Rank()}, []int{m.NNodes(), m.LocalRank(), m.NodeRank()})
+		return
+	}
+	find(t, "mpirun.mpich").run(t, 2, "MPIR_CVAR_NOLOCAL=1")
+}
