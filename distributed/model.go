@@ -59,6 +59,7 @@ type ComputationModel interface {
 	// Close releases the model and its groups. It does not wait for other ranks,
 	// which finish the calls that this rank finished and fail in any later one.
 	// A call that is still running is aborted. Closing again does nothing.
+	// On MPI the last clean Close does wait for the others, as it finalizes MPI.
 	Close() error
 
 	core() *model
