@@ -105,8 +105,12 @@ func (e *Engine) stop(err error) error {
 // Abort fails every pending and later call, and gives the other ranks' a
 // [*distributed.PeerError] that quotes the cause. The caller's model is not affected.
 func (e *Engine) Abort(cause error) {
-	_ = e.stop(fmt.Errorf("aborted: %w", cmp.Or(cause, errors.New("no cause was given"))))
+	// The lock keeps the engine's goroutine from closing the group first, which would hide the cause.
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.failure = cmp.Or(e.failure, fmt.Errorf("aborted: %w", cmp.Or(cause, errors.New("no cause was given"))))
 	e.group.Abort(cause)
+	e.nudge()
 }
 
 // Close stops the engine, without waiting for other ranks. Calls that are still
