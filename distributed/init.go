@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/cores"
 	"github.com/kolo-go/kolo/internal/registry"
 	"github.com/kolo-go/kolo/internal/settings"
 )
@@ -53,6 +54,9 @@ func start(ctx context.Context, opts []Option) (*model, error) {
 	open := registry.Opener(name)
 	if open == nil {
 		return nil, missingBackend(name)
+	}
+	if launch.Size > 1 {
+		cores.KeepTwoProcessors()
 	}
 	if c.StartTimeout > 0 {
 		var cancel context.CancelFunc

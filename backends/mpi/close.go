@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kolo-go/kolo/internal/libmpi"
+	"github.com/kolo-go/kolo/internal/shm"
 )
 
 // MPI gives the number of a freed communicator to the next one, along with any
@@ -134,5 +135,6 @@ func (c *conn) free() {
 	c.request.Release()
 	c.frames.Release()
 	c.inbox.request.Release()
-	c.frames, c.inbox = frames{}, inbox{}
+	shm.Unmap(c.board)
+	c.frames, c.board, c.inbox = frames{}, nil, inbox{}
 }

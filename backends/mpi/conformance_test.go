@@ -50,7 +50,8 @@ func TestConformance(t *testing.T) {
 			if size == 7 && !inCI {
 				t.Skip("set CI=true to run it")
 			}
-			forEachLauncher(t, func(t *testing.T, l launcher) { l.conform(t, size, ".*", "Closed", "KOLO_CONFORMANCE_HUGE=") })
+			board := fmt.Sprint("KOLO_SHM=", size != 3) // without one, exchanges go as between nodes
+			forEachLauncher(t, func(t *testing.T, l launcher) { l.conform(t, size, ".*", "Closed", "KOLO_CONFORMANCE_HUGE=", board) })
 		})
 	}
 }

@@ -49,8 +49,11 @@ type conn struct {
 	// These belong to the running collective.
 	step      uint64 // the number of the latest exchange, from 1
 	frames    frames
+	board     board // nil if there is none
+	sought    bool  // the ranks have tried for a board
 	stall     stall
 	transfer  transfer
+	turnBegan time.Duration // since epoch
 	request   *libmpi.Request
 	in, out   libmpi.Layout
 	bounds    []int

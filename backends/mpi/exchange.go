@@ -11,7 +11,7 @@ import (
 )
 
 // An exchange is a small allreduce by recursive doubling, over point-to-point
-// messages. Its schedule depends only on the number of ranks, so any two calls
+// messages or a board. Its schedule depends only on the number of ranks, so any two calls
 // match, and it works in the conn's own memory, so a rank can leave it at any
 // time. A frame is a digest, a word that is 1 once digests differ, and a payload.
 const (
@@ -41,7 +41,15 @@ func (c *conn) payload(n int) []byte {
 
 // exchange compares digests, and reduces the payload if they are the same.
 func (c *conn) exchange(ctx context.Context, digest uint64, r driver.Reduction) error {
-	c.step++
+	if !c.sought && c.step >= boardAfter {
+		c.sought = true
+		if err := c.seekBoard(ctx); err != nil {
+			return err
+		}
+	}
+	if c.step++; c.step%1024 == 0 {
+		c.endTurn()
+	}
 	if c.troubled.Load() {
 		if err := c.callFault(false); err != nil {
 			return err
@@ -114,6 +122,9 @@ func (c *conn) double(digest uint64, r driver.Reduction, guard func() error) err
 
 // swapFrames sends this rank's frame and receives another's. Either rank may be nobody.
 func (c *conn) swapFrames(to, from int, guard func() error) error {
+	if c.board != nil {
+		return c.swapOnBoard(to, from, guard)
+	}
 	f := &c.frames
 	if f.from = nobody; to != nobody {
 		if err := f.Send(c.comm, len(f.own), to, laneFrame.tag()); err != nil {

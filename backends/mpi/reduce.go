@@ -61,7 +61,7 @@ func (c *conn) reduceRiding(ctx context.Context, digest uint64, dst, src []byte,
 }
 
 func (c *conn) allReduce(ctx context.Context, buf []byte, r driver.Reduction) error {
-	if op := c.trusted(r); op != 0 {
+	if op := c.trusted(r); op != 0 && !c.foldsFaster(len(buf)) {
 		return inChunks(len(buf), c.chunk(), func(offset, n int) error {
 			return c.native(ctx, libmpi.Collective{Kind: libmpi.Allreduce, Recv: window(buf, offset, n), Type: r.Type, Op: op})
 		})
@@ -79,6 +79,11 @@ func (c *conn) allReduce(ctx context.Context, buf []byte, r driver.Reduction) er
 	})
 }
 
+// foldsFaster reports whether an allreduce of n bytes is limited by arithmetic and copies, at which Kolo's kernels beat MPI's.
+func (c *conn) foldsFaster(n int) bool {
+	return c.cfg.Check && c.topology.NNodes() == 1 && n >= 512<<10
+}
+
 // foldColumn returns how much of each rank's share one fold takes, which keeps its scratch memory small.
 func (c *conn) foldColumn() int { return max(8, 4<<20/c.size&^7) }
 
@@ -90,14 +95,27 @@ func (c *conn) fold(ctx context.Context, dst, src []byte, bounds []int, r driver
 		counts[rank], offsets[rank] = int32(n), int32(rank*n)
 	}
 	call := libmpi.Collective{Kind: libmpi.Alltoallv, Send: src, Recv: all, Sending: lay(&c.out, bounds, 0, len(src), 1), Receiving: c.in}
+	call.Sending.Counts[c.rank], counts[c.rank] = 0, 0 // this rank's own part is read where it lies
 	if err := c.native(ctx, call); err != nil {
 		return err
 	}
-	if c.size == 1 {
-		copy(dst, all)
+	part := func(rank int) []byte {
+		if rank == c.rank {
+			return src[bounds[rank]:bounds[rank+1]]
+		}
+		return all[rank*n:][:n]
 	}
-	for rank, sofar := 1, all[:n]; rank < c.size; rank, sofar = rank+1, dst {
-		kernel.Combine(r.Type, r.Op, dst, sofar, all[rank*n:][:n])
+	sofar := part(0)
+	for rank := 1; rank < c.size; rank++ {
+		into := dst
+		if rank < c.rank { // dst may be this rank's part, which is yet to be read
+			into = part(0)
+		}
+		kernel.Combine(r.Type, r.Op, into, sofar, part(rank))
+		sofar = into
+	}
+	if c.size == 1 {
+		copy(dst, sofar)
 	}
 	return nil
 }

@@ -90,6 +90,7 @@ const maxKept = 64 << 20
 func (c *conn) perform(ctx context.Context) error {
 	t := &c.transfer
 	if ctx.Done() == nil {
+		c.endTurn()
 		return c.carryOut()
 	}
 	if err := ctx.Err(); err != nil {

@@ -18,6 +18,19 @@ const (
 	graceTime = time.Second
 )
 
+// turnTime is under the 10 ms after which the runtime takes a processor from a goroutine
+// that has kept it. If it finds the goroutine in C, it goes on to wake every 20 µs for a
+// while, on the rank's own core: that costs a long allreduce a tenth of its time.
+const turnTime = 4 * time.Millisecond
+
+// endTurn passes through the scheduler, unless this conn lately has.
+func (c *conn) endTurn() {
+	if now := time.Since(epoch); now-c.turnBegan > turnTime {
+		c.turnBegan = now
+		runtime.Gosched()
+	}
+}
+
 // waiter paces one wait.
 type waiter struct {
 	spin, awake time.Duration

@@ -2,6 +2,11 @@
 // fewer of them than ranks.
 package cores
 
+import (
+	"os"
+	"runtime"
+)
+
 // Claim is what one rank may use of its machine.
 type Claim struct {
 	Machine string  // the same for ranks under one kernel, whatever their host names; empty if unknown
@@ -28,4 +33,13 @@ func Oversubscribed(own Claim, all []Claim) bool {
 		}
 	}
 	return ranks > len(cpus) || own.Quota > 0 && float64(sharingQuota) > own.Quota
+}
+
+// KeepTwoProcessors raises GOMAXPROCS to 2 in a process that its launcher has bound
+// to one CPU, unless the variable is set. With 1, a woken goroutine can wait 10 ms behind a
+// busy one, and the runtime interrupts every C call of over 20 µs to take its processor.
+func KeepTwoProcessors() {
+	if runtime.NumCPU() == 1 && runtime.GOMAXPROCS(0) == 1 && os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(2)
+	}
 }
