@@ -80,7 +80,7 @@ func (c *conn) tend() bool {
 	if !c.closing.said {
 		c.closing.said = true
 		c.announce(notice{Kind: goodbye, Step: c.promised.Load(), Rank: c.rank, Finished: true})
-		c.packed, c.collected, c.transfer.stagedSend, c.transfer.stagedRecv = nil, nil, nil, nil
+		c.packed, c.collected, c.outbox, c.transfer.stagedSend, c.transfer.stagedRecv = nil, nil, nil, nil, nil
 	}
 	if c.cfg.Check && !c.drain() || len(c.pending) > 0 {
 		return false

@@ -5,3 +5,5 @@ package mpi
 import "runtime"
 
 func yieldCore() { runtime.Gosched() }
+
+func makeHuge([]byte) {}
