@@ -25,6 +25,14 @@ type config struct {
 	report, grace  time.Duration
 	graceErr       error // from the environment, unless an option overrides it
 	signals        []os.Signal
+	outputDir      string
+	timestamps     bool
+
+	hosts        []Host
+	shell        []string
+	copy         bool
+	startTimeout *time.Duration // nil for the default
+	node         *node
 }
 
 // WithEnv adds variables, each "NAME=value", to the environment that every rank
@@ -64,6 +72,14 @@ func WithOutput(stdout, stderr io.Writer) Option {
 // WithTags says whether each line of output starts with its rank and stream, as
 // in "[1]<stdout>:text". The default is true.
 func WithTags(on bool) Option { return func(c *config) { c.tags = on } }
+
+// WithTimestamps says whether each line of output starts with the time, as in
+// "Mon Jan  2 15:04:05 2006[1]<stdout>:text". The default is false.
+func WithTimestamps(on bool) Option { return func(c *config) { c.timestamps = on } }
+
+// WithOutputDir also writes each rank's lines to the files rank.R/stdout and
+// rank.R/stderr in dir, on this host. R is padded with zeros to the last rank's width.
+func WithOutputDir(dir string) Option { return func(c *config) { c.outputDir = dir } }
 
 // WithBinding says whether each rank is confined to its share of the CPUs, on
 // Linux, when there are at least as many CPUs as ranks. The default is true.

@@ -1,0 +1,41 @@
+package spawn
+
+import "time"
+
+// Host is a machine, and how many ranks it may take.
+type Host struct {
+	Name  string // as the remote shell knows it
+	Slots int
+}
+
+// WithHosts runs the ranks on these hosts, which fill in the order given. Hosts
+// other than this one are reached through the remote shell, and need this program
+// and the current directory at the same paths as here, unless [WithCopy] is on.
+func WithHosts(hosts ...Host) Option { return func(c *config) { c.hosts = hosts } }
+
+// WithRemoteShell replaces "ssh" as the command that reaches a host. It gets two
+// more arguments: the host's name, and a command line for a shell there. If the
+// program is named ssh, it is also told never to prompt.
+func WithRemoteShell(argv ...string) Option { return func(c *config) { c.shell = argv } }
+
+// WithCopy says whether a host that lacks the program gets a copy of it for the
+// length of the job. The default is false.
+func WithCopy(on bool) Option { return func(c *config) { c.copy = on } }
+
+// WithStartTimeout sets how long a remote host has to answer, and how long the
+// launchers of [WithNode] wait for each other. The default is KOLO_START_TIMEOUT,
+// or else 30 s for a host and 5 minutes for launchers. 0 is no limit.
+func WithStartTimeout(d time.Duration) Option { return func(c *config) { c.startTimeout = &d } }
+
+// WithNode makes this launcher one of several, each started on its own host, that
+// run one job. The number of ranks is then this host's. The launcher whose rank is
+// 0 listens at master, a host:port, where the others find it. All need the same
+// KOLO_SECRET or KOLO_SECRET_FILE.
+func WithNode(nodes, rank int, master string) Option {
+	return func(c *config) { c.node = &node{nodes, rank, master} }
+}
+
+type node struct {
+	count, rank int
+	master      string
+}
