@@ -1,0 +1,100 @@
+// Package hosts reads lists of hosts, and places ranks on them as Horovod does.
+package hosts
+
+import (
+	"fmt"
+	"strings"
+)
+
+// MaxSlots is the most slots of one host, and the most ranks of a plan.
+const MaxSlots = 1 << 20
+
+// Host is a machine that takes up to Slots ranks. Its name is what ssh accepts:
+// a name or an address with no brackets, perhaps after "user@".
+type Host struct {
+	Name  string
+	Slots int
+}
+
+// Slot is the place of one rank. The cross rank counts the earlier hosts that
+// have a rank of the same local rank, so it is not the host's index.
+type Slot struct {
+	Rank                 int
+	Host                 string
+	LocalRank, LocalSize int
+	CrossRank, CrossSize int
+}
+
+// Plan places exactly n ranks, filling the hosts in order. A repeated host keeps
+// its first place and has the sum of its slots.
+func Plan(hosts []Host, n int) ([]Slot, error) {
+	if n < 1 || n > MaxSlots {
+		return nil, fmt.Errorf("the number of ranks must be from 1 to %d, not %d", MaxSlots, n)
+	}
+	var all roster
+	for _, h := range hosts {
+		if err := all.add(h); err != nil {
+			return nil, err
+		}
+	}
+	var plan []Slot
+	var crossSizes []int // by local rank
+	for _, h := range all.hosts {
+		size := min(h.Slots, n-len(plan))
+		for local := range size {
+			if local == len(crossSizes) {
+				crossSizes = append(crossSizes, 0)
+			}
+			plan = append(plan, Slot{Rank: len(plan), Host: h.Name, LocalRank: local, LocalSize: size, CrossRank: crossSizes[local]})
+			crossSizes[local]++
+		}
+	}
+	if len(plan) < n {
+		return nil, fmt.Errorf("too few slots: %d ranks were asked for, and the hosts have room for %d", n, len(plan))
+	}
+	for i := range plan {
+		plan[i].CrossSize = crossSizes[plan[i].LocalRank]
+	}
+	return plan, nil
+}
+
+// Used returns the hosts of a plan, each with as many slots as it has ranks.
+func Used(plan []Slot) []Host {
+	var used []Host
+	for _, s := range plan {
+		if s.LocalRank == 0 {
+			used = append(used, Host{s.Host, s.LocalSize})
+		}
+	}
+	return used
+}
+
+// roster collects hosts in order, each once, leaving out those with no slots.
+type roster struct {
+	hosts []Host
+	index map[string]int
+}
+
+func (r *roster) add(h Host) error {
+	if err := checkName(h.Name); err != nil {
+		return err
+	}
+	if h.Slots == 0 {
+		return nil
+	}
+	at := strings.LastIndexByte(h.Name, '@') + 1
+	key := h.Name[:at] + strings.ToLower(h.Name[at:])
+	i, repeated := r.index[key]
+	if !repeated {
+		if r.index == nil {
+			r.index = map[string]int{}
+		}
+		i = len(r.hosts)
+		r.index[key], r.hosts = i, append(r.hosts, Host{Name: h.Name})
+	}
+	if h.Slots < 0 || h.Slots > MaxSlots-r.hosts[i].Slots {
+		return fmt.Errorf("the slots of %s must be from 0 to %d", h.Name, MaxSlots)
+	}
+	r.hosts[i].Slots += h.Slots
+	return nil
+}
