@@ -72,11 +72,10 @@ func (c *conn) allReduce(ctx context.Context, buf []byte, r driver.Reduction) er
 		for rank := range bounds {
 			bounds[rank] = len(chunk) / size * rank / c.size * size
 		}
-		own := chunk[bounds[c.rank]:bounds[c.rank+1]]
-		if c.foldsFaster(len(buf)) && c.size > 1 {
+		if c.foldsFaster(len(buf)) {
 			return c.foldAndSpread(ctx, chunk, bounds, r)
 		}
-		if err := c.fold(ctx, own, nil, chunk, bounds, r); err != nil {
+		if err := c.fold(ctx, chunk[bounds[c.rank]:bounds[c.rank+1]], nil, chunk, bounds, r); err != nil {
 			return err
 		}
 		return c.allGather(ctx, chunk, bounds)
@@ -85,7 +84,7 @@ func (c *conn) allReduce(ctx context.Context, buf []byte, r driver.Reduction) er
 
 // foldsFaster reports whether an allreduce of n bytes is limited by arithmetic and copies, at which Kolo's kernels beat MPI's.
 func (c *conn) foldsFaster(n int) bool {
-	return c.cfg.Check && c.topology.NNodes() == 1 && n >= 512<<10
+	return c.cfg.Check && c.size > 1 && c.topology.NNodes() == 1 && n >= 512<<10
 }
 
 // foldAndSpread is an allreduce of one chunk. MPI pins each page that it copies
@@ -111,6 +110,7 @@ func (c *conn) foldAndSpread(ctx context.Context, chunk []byte, bounds []int, r 
 func (c *conn) foldColumn() int { return max(8, 4<<20/c.size&^7) }
 
 // fold is a reduce-scatter in which MPI moves the parts, and Go combines them in rank order.
+// Among several ranks the result is copied to also, unless that is nil.
 func (c *conn) fold(ctx context.Context, dst, also, src []byte, bounds []int, r driver.Reduction) error {
 	n := len(dst)
 	all, counts, offsets := grow(&c.collected, n*c.size), grow(&c.in.Counts, c.size), grow(&c.in.Offsets, c.size)
