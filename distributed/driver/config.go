@@ -8,7 +8,8 @@ import (
 // Config holds the settings, resolved from options, the environment and the
 // defaults. A backend reads no setting by itself.
 type Config struct {
-	Job Job
+	Job     Job
+	Network Network
 
 	Check             bool          // whether calls go through the agreement check
 	SharedMemory      bool          // whether ranks of one host may share memory
@@ -24,6 +25,16 @@ type Config struct {
 	ShareGPU       bool   // whether several ranks may use one GPU
 
 	Logger *slog.Logger
+}
+
+// Network says where a process listens, and which addresses it offers to others.
+// A job that is wholly on one host heeds only the ports.
+type Network struct {
+	Interfaces        string // whose addresses are offered, as in "eth0,ib*"; empty for all
+	BindAddress       string // the IP address to listen on; empty for all
+	AdvertisedAddress string // the hosts or host:ports to offer instead, with commas between
+	RendezvousBind    string // the host:port on which the rendezvous listens, if a forwarder leads there
+	MinPort, MaxPort  int    // the ports to choose from; 0 for any
 }
 
 // Job is what the launcher told this process.

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kolo-go/kolo/internal/netaddr"
 	"github.com/kolo-go/kolo/internal/wire"
 )
 
@@ -53,7 +54,7 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 
 	var unreachable error
 	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
-		conn, err := wire.Dial(ctx, "tcp", addr, secret)
+		conn, err := dial(ctx, addr, secret)
 		if err == nil {
 			local = conn.LocalAddr()
 			req := request{Rank: rank, Size: size}
@@ -71,7 +72,7 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 				err = errors.New("it closed")
 			}
 		}
-		if ctx.Err() == nil && (j.hosted || permanent(err)) {
+		if ctx.Err() == nil && (j.hosted || netaddr.Every(err, permanent)) {
 			return Round{}, fmt.Errorf("the rendezvous at %s is not reachable: %w", addr, err)
 		}
 		if ctx.Err() == nil || unreachable == nil {
@@ -92,11 +93,19 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 // then fail, even before the peer has ended, the launcher will not take it for
 // the cause. It returns once the server knows.
 func ReportLoss(ctx context.Context, addr, secret string, rank int) error {
-	conn, err := wire.Dial(ctx, "tcp", addr, secret)
+	conn, err := dial(ctx, addr, secret)
 	if err == nil {
 		_, err = exchange(ctx, conn, request{Rank: rank, Bystander: true})
 	}
 	return err
+}
+
+// dial connects to whichever address of the list first proves the secret.
+func dial(ctx context.Context, list, secret string) (net.Conn, error) {
+	conn, _, err := netaddr.Dial(ctx, netaddr.Split(list), func(ctx context.Context, addr string) (net.Conn, error) {
+		return wire.Dial(ctx, "tcp", addr, secret)
+	})
+	return conn, err
 }
 
 func permanent(err error) bool {

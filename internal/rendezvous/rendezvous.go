@@ -23,6 +23,7 @@ type Round struct {
 // seen a rank end.
 type ExitedError struct {
 	Rank int
+	Host string // empty if the launcher did not say
 	Why  string // as given to [Server.Exited]
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kolo-go/kolo/internal/netaddr"
 	"github.com/kolo-go/kolo/internal/wire"
 )
 
@@ -45,25 +46,33 @@ func Listen(addr string, size int, secret string) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rendezvous: %w", err)
 	}
+	return Serve(&netaddr.Listener{Listener: l, Addrs: []string{l.Addr().String()}}, size, secret), nil
+}
+
+// Serve starts a server for a job of size ranks on l, which it closes in the end.
+func Serve(l *netaddr.Listener, size int, secret string) *Server {
 	s := &Server{
-		addr: l.Addr().String(), size: size,
+		addr: l.List(), size: size,
 		generation: rand.Uint64(), waiting: map[int]*guest{}, left: map[int]bool{}, bystanders: map[int]bool{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.conns = wire.Serve(l, secret, s.serve)
-	return s, nil
+	return s
 }
 
-// Addr returns the host and port that the server listens on.
+// Addr returns where the server is reached, as KOLO_RENDEZVOUS holds it.
 func (s *Server) Addr() string { return s.addr }
 
 // Exited records that a rank's process has ended. The pending round and all
 // later ones fail at once with an [ExitedError] for the first such rank.
-func (s *Server) Exited(rank int, why string) {
+func (s *Server) Exited(rank int, why string) { s.ExitedOn("", rank, why) }
+
+// ExitedOn is [Server.Exited] for a rank whose host is known.
+func (s *Server) ExitedOn(host string, rank int, why string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.exited == nil {
-		s.exited = &ExitedError{rank, why}
+		s.exited = &ExitedError{rank, host, why}
 	}
 	s.answerAll(s.withAbsent(reply{Exited: s.exited}))
 }

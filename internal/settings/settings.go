@@ -54,6 +54,7 @@ func Read() (Settings, error) {
 	s.MPILibrary, s.NCCLLibrary, s.CUDALibrary = value("KOLO_MPI_LIBRARY"), value("KOLO_NCCL_LIBRARY"), value("KOLO_CUDA_LIBRARY")
 	s.VisibleDevices = value("VISIBLE_DEVICES")
 	err := errors.Join(
+		readNetwork(&s.Network),
 		read("KOLO_MPI_RETAIN", &s.RetainMPI, parseSwitch),
 		read("KOLO_SHARE_GPU", &s.ShareGPU, parseSwitch),
 		read("KOLO_SHM", &s.SharedMemory, parseSwitch),
