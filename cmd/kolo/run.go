@@ -2,104 +2,138 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"strconv"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/kolo-go/kolo/internal/cuda"
-	"github.com/kolo-go/kolo/internal/settings"
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/hosts"
+	"github.com/kolo-go/kolo/internal/version"
 	"github.com/kolo-go/kolo/spawn"
 )
 
 func runCommand() *cli.Command {
 	return &cli.Command{
-		Name:            "run",
-		Usage:           "run a command on several ranks",
-		UsageText:       "kolo run -np N [options] COMMAND [ARGUMENTS...]",
-		StopOnNthArg:    new(1),
-		HideHelpCommand: true,
-		Flags: []cli.Flag{
-			&cli.StringFlag{
-				Name: "num-proc", Aliases: []string{"np"}, Required: true,
-				Usage: "start `N` ranks, or with \"gpu\" one for each visible GPU",
-			},
-			&cli.StringFlag{
-				Name: "backend", Usage: "the `NAME` of the ranks' backend, such as tcp or nccl",
-				DefaultText: "KOLO_BACKEND, or tcp",
-			},
-			&cli.DurationFlag{
-				Name: "grace-period", Usage: "`TIME` between asking ranks to stop and killing them",
-				DefaultText: "KOLO_GRACE_PERIOD, or 5s",
-			},
-			&cli.DurationFlag{
-				Name: "report-period", Usage: "`TIME` between a rank's failure and asking the others to stop",
-				DefaultText: "3s",
-			},
-			&cli.BoolFlag{Name: "no-tag", Usage: "do not start each line of output with its rank"},
-			&cli.BoolFlag{Name: "no-bind", Usage: "let every rank use every CPU"},
-		},
-		Action: run,
+		Name:               "run",
+		Usage:              "run a command on several ranks, as horovodrun does",
+		SkipFlagParsing:    true,
+		HideHelp:           true,
+		CustomHelpTemplate: runHelp(),
+		Action:             run,
 	}
 }
 
 func run(ctx context.Context, cmd *cli.Command) error {
-	if !cmd.Args().Present() {
-		return usageError(cmd, errors.New("there is no command to run"))
+	values, command, err := parseRunArgs(cmd.Args().Slice())
+	switch {
+	case err != nil:
+		return usageError(cmd, err)
+	case values.on("help"):
+		_, err = fmt.Print(runHelp())
+		return err
+	case values.on("version"):
+		_, err = fmt.Println(version.String())
+		return err
+	case values.on("check-build"):
+		_, err = fmt.Print(buildReport())
+		return err
 	}
+	j := &runJob{flagValues: values, command: command}
+	if err := j.complete(); err != nil {
+		return usageError(cmd, err)
+	}
+	n, err := j.countRanks()
+	if err != nil {
+		return fmt.Errorf("choosing the number of ranks: %w", err)
+	}
+	if err := j.place(n); err != nil {
+		return usageError(cmd, err)
+	}
+	if notice := j.notice(); notice != "" {
+		fmt.Fprintln(os.Stderr, "kolo:", notice)
+	}
+	if j.on("dry-run") {
+		return j.printPlan(os.Stdout)
+	}
+	for _, h := range hosts.Used(j.plan) {
+		j.tell("ranks on "+h.Name, fmt.Sprint(h.Slots))
+	}
+	j.tell("variables", j.variables()...)
+	if j.on("mpi") {
+		return j.runMPI(ctx)
+	}
+	j.tell("remote shell", j.remoteShell()...)
+	j.tell("command", command...)
+	return spawn.Command(ctx, n, command, j.spawnOptions()...)
+}
+
+// tell prints a line for --verbose.
+func (j *runJob) tell(what string, words ...string) {
+	if j.on("verbose") && len(words) > 0 {
+		fmt.Fprintf(os.Stderr, "kolo: %s: %s\n", what, strings.Join(words, " "))
+	}
+}
+
+func (j *runJob) spawnOptions() []spawn.Option {
 	opts := []spawn.Option{
-		spawn.WithTags(!cmd.Bool("no-tag")),
-		spawn.WithBinding(!cmd.Bool("no-bind")),
+		spawn.WithEnv(j.variables()...),
+		spawn.WithStdin(pipedInput()),
+		spawn.WithTags(!j.on("no-tag")),
+		spawn.WithTimestamps(j.on("prefix-output-with-timestamp")),
+		spawn.WithOutputDir(j.flagValues["output-filename"]),
+		spawn.WithBinding(!j.on("no-bind")),
+		spawn.WithCopy(j.on("copy")),
 		spawn.WithSignals(append(spawn.DefaultSignals(), syscall.SIGTSTP, syscall.SIGCONT)...),
 	}
-	n, err := strconv.Atoi(cmd.String("num-proc"))
-	if strings.EqualFold(cmd.String("num-proc"), "gpu") {
-		opts = append(opts, spawn.WithRankCount(countGPUs))
-	} else if err != nil {
-		return usageError(cmd, fmt.Errorf("invalid value %q for -np: want a number or gpu", cmd.String("num-proc")))
-	}
-	if cmd.IsSet("backend") {
-		// Any name may be right: the command can have backends of its own.
-		if strings.TrimSpace(cmd.String("backend")) == "" {
-			return usageError(cmd, errors.New("--backend needs a name"))
+	if j.listsHosts() {
+		var used []spawn.Host
+		for _, h := range hosts.Used(j.plan) {
+			used = append(used, spawn.Host(h))
 		}
-		opts = append(opts, spawn.WithBackend(cmd.String("backend")))
+		opts = append(opts, spawn.WithHosts(used...))
 	}
-	if cmd.IsSet("grace-period") {
-		opts = append(opts, spawn.WithGracePeriod(cmd.Duration("grace-period")))
+	if shell := j.remoteShell(); shell != nil {
+		opts = append(opts, spawn.WithRemoteShell(shell...))
 	}
-	if cmd.IsSet("report-period") {
-		opts = append(opts, spawn.WithReportPeriod(cmd.Duration("report-period")))
+	if nodes := j.whole("nnodes"); nodes > 1 {
+		opts = append(opts, spawn.WithNode(nodes, j.whole("node-rank"), j.master()))
 	}
-	// Ranks are outside the terminal's job control, so one that read the terminal
-	// would take the shell's input whenever the job is in the background.
+	if j.has("start-timeout") {
+		opts = append(opts, spawn.WithStartTimeout(j.duration("start-timeout")))
+	}
+	if j.has("grace-period") {
+		opts = append(opts, spawn.WithGracePeriod(j.duration("grace-period")))
+	}
+	if j.has("report-period") {
+		opts = append(opts, spawn.WithReportPeriod(j.duration("report-period")))
+	}
+	return opts
+}
+
+// pipedInput returns the standard input unless it is a terminal. Ranks are outside the
+// terminal's job control, so one that read it would take the shell's input whenever
+// the job is in the background.
+func pipedInput() *os.File {
 	if info, err := os.Stdin.Stat(); err == nil && info.Mode()&os.ModeCharDevice == 0 {
-		opts = append(opts, spawn.WithStdin(os.Stdin))
+		return os.Stdin
 	}
-	return spawn.Command(ctx, n, commandLine(cmd), opts...)
+	return nil
 }
 
-// countGPUs does without package spawn/gpus, whose go-nvml would fill the screen
-// with C warnings when kolo is installed.
-func countGPUs() (int, error) {
-	s, err := settings.Read()
-	if err != nil {
-		return 0, err
+// buildReport has the headings of horovodrun's, which scripts search.
+func buildReport() string {
+	box := func(backend, label string) string {
+		if slices.Contains(distributed.Backends(), backend) {
+			return "    [X] " + label + "\n"
+		}
+		return "    [ ] " + label + "\n"
 	}
-	return cuda.Ranks(s.CUDALibrary, s.VisibleDevices)
-}
-
-// commandLine returns the command as typed. The parser drops a "--" that comes
-// right after its first word.
-func commandLine(cmd *cli.Command) []string {
-	parsed, typed := cmd.Args().Slice(), cmd.Root().Args().Slice()
-	first := len(typed) - len(parsed)
-	if first > 0 && typed[first] != parsed[0] {
-		first--
-	}
-	return typed[first:]
+	controllers := box("mpi", "MPI") + box("tcp", "Gloo (the tcp backend stands in)")
+	return fmt.Sprintf("Kolo %s:\n\nAvailable Controllers:\n%s\nAvailable Tensor Operations:\n%s\n%s\n",
+		version.String(), controllers, box("nccl", "NCCL")+controllers,
+		"MPI and NCCL are loaded as a job starts. kolo doctor tests them on this host.")
 }

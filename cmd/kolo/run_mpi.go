@@ -1,0 +1,154 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/hosts"
+	"github.com/kolo-go/kolo/internal/keeper"
+	"github.com/kolo-go/kolo/internal/netaddr"
+	"github.com/kolo-go/kolo/internal/rendezvous"
+	"github.com/kolo-go/kolo/internal/settings"
+	"github.com/kolo-go/kolo/internal/wire"
+	"github.com/kolo-go/kolo/spawn"
+)
+
+// runMPI starts the job through mpirun. It serves a rendezvous meanwhile, so that
+// programs on the tcp backend need no set-up on any number of hosts.
+func (j *runJob) runMPI(ctx context.Context) error {
+	grace, err := settings.GracePeriod()
+	if j.has("grace-period") {
+		grace, err = j.duration("grace-period"), nil
+	}
+	if err != nil {
+		return fmt.Errorf("%w: %w", distributed.ErrInvalid, err)
+	}
+	launcher, err := findMPIRun(ctx, cmp.Or(j.flagValues["mpirun"], "mpirun"))
+	if err != nil {
+		return err
+	}
+	// The rendezvous obeys --network-interfaces as the ranks do.
+	for _, v := range j.variables() {
+		name, value, _ := strings.Cut(v, "=")
+		if err := os.Setenv(name, value); err != nil {
+			return err
+		}
+	}
+	listener, err := listenForRanks(hosts.Used(j.plan))
+	if err != nil {
+		return err
+	}
+	secret := wire.NewSecret()
+	defer rendezvous.Serve(listener, len(j.plan), secret).Close()
+
+	env := append(slices.DeleteFunc(os.Environ(), describesOuterJob),
+		settings.EnvLauncher+"=kolo", settings.EnvRendezvous+"="+listener.List(), settings.EnvSecret+"="+secret)
+	process, err := launcher.process(j, env)
+	if err != nil {
+		return fmt.Errorf("%w: %w", distributed.ErrInvalid, err)
+	}
+	j.tell("command", process.Args...)
+	return superviseMPIRun(process, grace)
+}
+
+func listenForRanks(used []hosts.Host) (*netaddr.Listener, error) {
+	s, err := settings.Read()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", distributed.ErrInvalid, err)
+	}
+	own, _ := os.Hostname() // an error leaves it empty
+	if slices.ContainsFunc(used, func(h hosts.Host) bool { return !netaddr.IsLoopback(h.Name) && !strings.EqualFold(h.Name, own) }) {
+		return netaddr.ListenRendezvous(s.Network, 0)
+	}
+	return netaddr.Loopback(s.Network, 0)
+}
+
+// describesOuterJob finds the variables of a job that kolo itself runs in, which ranks would take for theirs.
+func describesOuterJob(variable string) bool {
+	name, _, _ := strings.Cut(variable, "=")
+	bare := strings.TrimPrefix(strings.TrimPrefix(name, "KOLO_"), "HOROVOD_")
+	return slices.Contains([]string{settings.EnvLauncher, settings.EnvRendezvous, settings.EnvSecret, "HOROVOD_SIZE", "HOROVOD_HOSTNAME"}, name) ||
+		slices.Contains([]string{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE"}, bare)
+}
+
+// superviseMPIRun runs mpirun under a keeper, so that nothing on this host outlives kolo, and passes signals on.
+func superviseMPIRun(process keeper.Process, grace time.Duration) error {
+	caught := make(chan os.Signal, 16)
+	signal.Notify(caught, spawn.DefaultSignals()...)
+	defer signal.Stop(caught)
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return err
+	}
+	defer null.Close() //nolint:errcheck // it is only read
+	k, err := keeper.New(os.Environ(), 1)
+	if err != nil {
+		return fmt.Errorf("starting the process that supervises mpirun: %w", err)
+	}
+	failure := k.Start(process, []*os.File{cmp.Or(pipedInput(), null), os.Stdout, os.Stderr})
+	if failure != nil {
+		k.Kill()
+	}
+	var stopped error
+	var deadline <-chan time.Time
+	for {
+		select {
+		case e, ok := <-k.Events():
+			if !ok {
+				return cmp.Or(stopped, failure, k.Err())
+			}
+			if e.Kind == keeper.Exited || e.Kind == keeper.NotStarted {
+				failure = mpirunFailure(process.Path, e)
+				k.Kill()
+			}
+		case s := <-caught:
+			sig := s.(syscall.Signal)
+			k.Signal(sig)
+			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 && stopped == nil {
+				stopped, deadline = &spawn.SignalError{Signal: sig}, time.After(grace)
+			}
+		case <-deadline:
+			k.Kill()
+		}
+	}
+}
+
+func mpirunFailure(path string, e keeper.Event) error {
+	exit := &spawn.ExitError{Code: e.Status.ExitStatus()}
+	switch {
+	case e.Kind == keeper.NotStarted:
+		return fmt.Errorf("cannot start %q: %w", path, e.Errno)
+	case e.Status.Signaled():
+		exit = &spawn.ExitError{Code: 128 + int(e.Status.Signal()), Signal: e.Status.Signal()}
+	case exit.Code == 0:
+		return nil
+	}
+	return fmt.Errorf("mpirun failed: %w", exit)
+}
+
+func findMPIRun(ctx context.Context, name string) (mpirun, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return mpirun{}, fmt.Errorf("--mpi needs an mpirun: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, path, "--version")
+	cmd.WaitDelay = time.Second
+	about, err := cmd.CombinedOutput()
+	says := func(word string) bool { return strings.Contains(string(about), word) }
+	if m := (mpirun{path, says("Open MPI") || says("OpenRTE") || says("Spectrum MPI")}); m.openMPI || says("HYDRA") || says("Intel(R) MPI") {
+		return m, nil
+	}
+	return mpirun{}, errors.Join(fmt.Errorf("%s is neither Open MPI's nor MPICH's: to --version it says %.200q", path, about), err)
+}
