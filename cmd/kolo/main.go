@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/urfave/cli/v3"
 
 	_ "github.com/kolo-go/kolo/backends/all"
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/version"
 	"github.com/kolo-go/kolo/spawn"
 )
 
@@ -29,7 +29,7 @@ func main() {
 	root := &cli.Command{
 		Name:           "kolo",
 		Usage:          "collective communication for Go programs",
-		Version:        version(),
+		Version:        version.String(),
 		Commands:       commands(),
 		Action:         noCommand,
 		OnUsageError:   onUsageError,
@@ -67,11 +67,4 @@ func onUsageError(_ context.Context, cmd *cli.Command, err error, _ bool) error 
 // usageError makes kolo exit with status 2.
 func usageError(cmd *cli.Command, err error) error {
 	return fmt.Errorf("%w: %w (see %s --help)", distributed.ErrInvalid, err, cmd.FullName())
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }
