@@ -81,7 +81,11 @@ func openMPIArgs(j *runJob, slots string, variables []string) []string {
 	add(j.on("prefix-output-with-timestamp"), "--timestamp-output")
 	add(j.has("output-filename"), "--output-filename", j.flagValues["output-filename"])
 	add(j.has("network-interfaces"), "--mca", "btl_tcp_if_include", j.flagValues["network-interfaces"])
-	add(j.remoteShell() != nil, "--mca", "plm_rsh_agent", strings.Join(j.remoteShell(), " "))
+	if shell := j.remoteShell(); shell != nil {
+		// Open MPI 4 loses the last word of an agent that has several.
+		add(true, "--mca", "plm_rsh_agent", shell[0])
+		add(len(shell) > 1, "--mca", "plm_rsh_args", strings.Join(shell[1:], " "))
+	}
 	for _, name := range variables {
 		args = append(args, "-x", name)
 	}
