@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"os/exec"
+
+	"github.com/kolo-go/kolo/internal/place"
 )
 
 // Command runs argv on n ranks and waits for them. The program is looked up as
-// by [exec.LookPath].
+// by [exec.LookPath], on each host.
 //
 // The error is a [*RankError] for the rank that failed first: the cause, rather
 // than a rank that lost it and was quicker to exit. If the job was stopped before
@@ -18,9 +20,10 @@ func Command(ctx context.Context, n int, argv []string, opts ...Option) error {
 		return invalid("there is no command to run")
 	}
 	path, err := exec.LookPath(argv[0])
+	p := program{Program: place.Program{Path: path, Args: argv}}
 	if err != nil {
-		return &startError{argv[0], errors.Unwrap(err)}
+		p.Path, p.missing = "", &startError{argv[0], errors.Unwrap(err)}
 	}
-	_, err = launch(ctx, n, program{path: path, args: argv}, opts)
+	_, err = launch(ctx, n, p, opts)
 	return err
 }

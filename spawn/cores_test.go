@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kolo-go/kolo/internal/place"
 )
 
 func TestDivide(t *testing.T) {
@@ -23,11 +25,11 @@ type seen struct {
 }
 
 var countCores = Register("cores", func(context.Context, none) (seen, error) {
-	return seen{allowedCPUs(), runtime.NumCPU(), runtime.GOMAXPROCS(0)}, nil
+	return seen{place.OwnCores().CPUs, runtime.NumCPU(), runtime.GOMAXPROCS(0)}, nil
 })
 
 func TestRanksShareTheCores(t *testing.T) {
-	all := allowedCPUs()
+	all := place.OwnCores().CPUs
 	if len(all) < 2 {
 		t.Skip("needs 2 CPUs that ranks can be bound to")
 	}

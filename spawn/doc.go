@@ -1,5 +1,5 @@
-// Package spawn starts the ranks of a job as processes on this host, and
-// supervises them.
+// Package spawn starts the ranks of a job as processes on this host or on
+// several, and supervises them.
 //
 // [Command] runs any program on n ranks. [Func.Run] runs a Go function, by
 // executing this program again, and returns each rank's result:

@@ -1,14 +1,12 @@
 package spawn
 
 import (
-	"cmp"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/kolo-go/kolo/internal/settings"
+	"sync"
 )
 
 // ownMaxProcs repeats a GOMAXPROCS that a launcher set, so that a nested launcher
@@ -46,36 +44,29 @@ func (env environment) list() []string {
 	return vars
 }
 
-// planRanks gives each of n ranks its host, its CPUs and all of its environment
-// but the job's address and secret.
-func planRanks(n int, cfg config) ([]*rank, error) {
-	base, thisHost := inherited(), settings.Host()
-	ranks, perHost := make([]*rank, n), map[string]int{}
-	for i, share := range shareCores(n, cfg.bind) {
-		env := maps.Clone(base)
-		for _, vars := range cfg.env {
-			for _, v := range vars(i) {
-				name, value, ok := strings.Cut(v, "=")
-				if !ok || name == "" || strings.ContainsRune(v, 0) {
-					return nil, invalid("the variable %q is not of the form NAME=value", v)
-				}
-				env[name] = value
-			}
+// hostsOwn matches the variables that belong to the launcher's host or login.
+var hostsOwn = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(` +
+		`BASH_FUNC_.*|OLDPWD|PWD|SHLVL|_|HOME|USER|LOGNAME|SHELL|MAIL|HOSTNAME|TMPDIR|` +
+		`SSH_.*|DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR|XDG_SESSION_.*|DBUS_SESSION_BUS_ADDRESS|KRB5CCNAME|` +
+		`.*CUDA_VISIBLE_DEVICES|HOROVOD_SECRET_KEY|` +
+		`KOLO_(HOST|BIND_ADDR|ADVERTISE_ADDR|RENDEZVOUS_BIND|SECRET_FILE))$`)
+})
+
+// forAnotherHost leaves out what a rank there must take from its own login.
+func (env environment) forAnotherHost() environment {
+	maps.DeleteFunc(env, func(name, _ string) bool { return hostsOwn().MatchString(name) })
+	return env
+}
+
+// optionEnv returns the variables that the options give rank 0.
+func (c config) optionEnv() environment {
+	env := environment{}
+	for _, vars := range c.env {
+		for _, v := range vars(0) {
+			name, value, _ := strings.Cut(v, "=")
+			env[name] = value
 		}
-		if env["GOMAXPROCS"] == "" {
-			env["GOMAXPROCS"] = strconv.Itoa(share.procs)
-			env[ownMaxProcs] = env["GOMAXPROCS"]
-		}
-		host := cmp.Or(strings.TrimSpace(env[settings.EnvHost]), thisHost)
-		env[settings.EnvLauncher] = "kolo"
-		env[settings.EnvRank] = strconv.Itoa(i)
-		env[settings.EnvWorldSize] = strconv.Itoa(n)
-		env[settings.EnvLocalRank] = strconv.Itoa(perHost[host])
-		perHost[host]++
-		ranks[i] = &rank{id: i, host: host, env: env, cpus: share.cpus}
 	}
-	for _, r := range ranks {
-		r.env[settings.EnvLocalSize] = strconv.Itoa(perHost[r.host])
-	}
-	return ranks, nil
+	return env
 }

@@ -17,7 +17,7 @@ import (
 type RankError struct {
 	Rank int
 	Host string
-	Err  error // the function's own error, a [*PanicError] or an [*ExitError]
+	Err  error // the function's own error, a [*PanicError], an [*ExitError], or the loss of its host
 }
 
 func (e *RankError) Error() string {
@@ -57,11 +57,17 @@ func (e *SignalError) Error() string { return "the job was stopped by " + signal
 
 // startError reports that the program could not be executed.
 type startError struct {
-	program string
+	program string // empty if err names it
 	err     error
 }
 
-func (e *startError) Error() string { return fmt.Sprintf("cannot start %q: %v", e.program, e.err) }
+func (e *startError) Error() string {
+	if e.program == "" {
+		return e.err.Error()
+	}
+	return fmt.Sprintf("cannot start %q: %v", e.program, e.err)
+}
+
 func (e *startError) Unwrap() error { return e.err }
 
 // ExitCode returns the exit status that stands for a job's error, as a shell's

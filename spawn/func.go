@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"strings"
 
 	"github.com/kolo-go/kolo/internal/codec"
+	"github.com/kolo-go/kolo/internal/place"
 )
 
 // Func is a function that can run on ranks, from an argument of type A to a
@@ -61,6 +61,7 @@ func Register[A, R any](name string, fn func(ctx context.Context, arg A) (R, err
 //
 // Run returns every rank's result in rank order, also when the job fails, and the
 // same error as [Command]. The results are nil only if the job could not begin.
+// With [WithNode] they are those of this host's ranks.
 //
 // An error keeps its message on the way. [errors.Is] finds any sentinel in it, by
 // type and message; [errors.As] finds the types of this package and of package
@@ -77,11 +78,11 @@ func (f *Func[A, R]) Run(ctx context.Context, n int, arg A, opts ...Option) ([]R
 	if err != nil {
 		return nil, err
 	}
-	path, err := executable()
+	path, err := place.Executable()
 	if err != nil {
 		return nil, err
 	}
-	ranks, err := launch(ctx, n, program{path, withoutTestFlags(os.Args), task}, opts)
+	ranks, err := launch(ctx, n, program{Program: place.Program{Path: path, Args: withoutTestFlags(os.Args), Task: task}}, opts)
 	if ranks == nil {
 		return nil, err
 	}
@@ -95,27 +96,11 @@ func (f *Func[A, R]) Run(ctx context.Context, n int, arg A, opts ...Option) ([]R
 		if results[i].Value, bad = codec.Unmarshal[R](r.value); bad != nil {
 			results[i].Err = errors.Join(r.err, fmt.Errorf("receiving the result: %w", bad))
 			if err == nil {
-				err = &RankError{i, r.host, results[i].Err}
+				err = &RankError{r.id, r.host, results[i].Err}
 			}
 		}
 	}
 	return results, err
-}
-
-// executable returns a path to the running program, even if its file has since
-// been rebuilt. The plain path is preferred because ps shows it.
-func executable() (string, error) {
-	path, err := os.Executable()
-	if runtime.GOOS != "linux" || err != nil {
-		return path, err
-	}
-	const self = "/proc/self/exe"
-	onDisk, err1 := os.Stat(path)
-	running, err2 := os.Stat(self)
-	if err1 == nil && err2 == nil && os.SameFile(onDisk, running) {
-		return path, nil
-	}
-	return self, nil
 }
 
 func withoutTestFlags(args []string) (kept []string) {

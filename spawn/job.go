@@ -7,14 +7,13 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
 
-	"github.com/kolo-go/kolo/internal/keeper"
+	"github.com/kolo-go/kolo/internal/place"
 	"github.com/kolo-go/kolo/internal/rendezvous"
-	"github.com/kolo-go/kolo/internal/wire"
+	"github.com/kolo-go/kolo/internal/settings"
 )
 
 const (
@@ -33,100 +32,139 @@ const (
 
 // program is what every rank executes.
 type program struct {
-	path string
-	args []string
-	task []byte // for a worker, else nil
+	place.Program
+	missing error // why this host cannot run it
 }
 
 // job is one launch. Only the goroutine that called launch changes it.
 type job struct {
 	config
 	program
-	ranks      []*rank
-	secret     string
-	rendezvous *rendezvous.Server
-	keeper     *keeper.Keeper
-	out        output
-	copying    sync.WaitGroup // the goroutines on the ranks' pipes
-	caught     chan os.Signal
+	settings       settings.Settings
+	ranks, own     []*rank // of the whole job, and those that this launcher starts
+	secret, meetAt string
+	rendezvous     *rendezvous.Server // nil if another launcher has it
+	out            output
+	copying        sync.WaitGroup // the goroutines on the ranks' output
+	caught         chan os.Signal
 
-	started, ended, gone int
-	timer                <-chan time.Time // leads to SIGTERM or, once stopping, to SIGKILL
-	stopping             time.Time        // when the ranks were asked to stop
-	interruption         error            // what stopped the job from outside
-	failed               []*rank          // in order, before they were asked to stop
+	sites            []*site
+	events           chan siteEvent
+	ready, openCount int // sites that have become ready, and that have not ended
+
+	peers     []*peer
+	notes     chan peerEvent
+	parted    chan struct{} // closes when notes are no longer read
+	awaited   int           // peers that are not done
+	stoppedBy error         // what stopped the job at a peer
+	verdict   error         // what the peers say of the job
+
+	started, ended, running int              // of its own ranks
+	timer                   <-chan time.Time // leads to SIGTERM or, once stopping, to SIGKILL
+	stopping                time.Time        // when the ranks were asked to stop
+	killed, failing         bool
+	interruption            error   // what stopped the job from outside
+	failed                  []*rank // in order, before they were asked to stop
 }
 
-// launch runs a job to its end. The ranks are nil if it could not begin.
-func launch(ctx context.Context, n int, p program, opts []Option) ([]*rank, error) {
+// launch runs a job to its end, and returns the ranks that were its to start. They
+// are nil if it could not begin.
+func launch(ctx context.Context, n int, p program, opts []Option) (_ []*rank, err error) {
 	cfg, err := newConfig(opts)
 	switch {
 	case !mainCalled():
 		return nil, invalid("call spawn.Main() first in main, or in TestMain")
 	case err != nil:
 		return nil, err
+	case p.missing != nil && len(cfg.hosts) == 0:
+		return nil, p.missing
 	case ctx.Err() != nil:
 		return nil, contextError(ctx)
 	}
 	if n, err = cfg.size(n); err != nil {
 		return nil, err
 	}
-	j := &job{config: cfg, program: p, secret: wire.NewSecret(), caught: make(chan os.Signal, 16)}
+	j := &job{
+		config: cfg, program: p, caught: make(chan os.Signal, 16),
+		events: make(chan siteEvent, 16), notes: make(chan peerEvent), parted: make(chan struct{}),
+	}
 	j.out.closed = make(chan struct{}, 1)
-	if j.ranks, err = planRanks(n, cfg); err != nil {
-		return nil, err
-	}
-	if j.rendezvous, err = rendezvous.Listen("127.0.0.1:0", n, j.secret); err != nil {
-		return nil, err
-	}
-	defer j.rendezvous.Close()
 	if len(j.signals) > 0 {
 		// Catching SIGPIPE turns a closed standard output into an error.
 		signal.Notify(j.caught, append([]os.Signal{syscall.SIGPIPE}, j.signals...)...)
 		defer signal.Stop(j.caught)
 	}
-	if j.keeper, err = keeper.New(inherited().forSelf().list(), n); err != nil {
-		return nil, fmt.Errorf("starting the process that supervises the ranks: %w", err)
+	defer func() {
+		if j.part(err); j.leads() {
+			j.rendezvous.Close()
+		}
+	}()
+	if err := j.prepare(ctx, n); err != nil {
+		j.announce(err)
+		return nil, err
 	}
-
 	j.supervise(ctx)
-	for _, r := range j.ranks {
-		if !r.ended.IsZero() {
-			continue
+	for _, r := range j.own {
+		if !r.started {
+			r.settle(nil, errors.New("the rank was not started"))
+		} else if r.ended.IsZero() {
+			r.settle(nil, errors.New("the rank's end was not seen"))
 		}
-		fate := errors.New("the rank was not started")
-		if r.id < j.started {
-			fate = errors.New("the rank's end was not seen")
-		}
-		r.settle(nil, cmp.Or(j.keeper.Err(), fate))
 	}
 	j.flush(ctx)
-	return j.ranks, cmp.Or(j.firstFailure(), j.interruption, j.keeper.Err(), j.out.failure())
+	local := cmp.Or(j.out.failure(), j.closeSites())
+	if !j.leads() && j.interruption == nil && j.verdict != nil {
+		if _, blames := errors.AsType[*RankError](j.verdict); blames || j.stoppedBy == nil {
+			return j.own, j.verdict
+		}
+		return j.own, j.stoppedBy
+	}
+	return j.own, cmp.Or(j.firstFailure(), j.interruption, j.stoppedBy, j.verdict, local)
 }
 
-// supervise starts the ranks, and returns when nothing is left of them.
+// prepare does all that comes before the first rank starts.
+func (j *job) prepare(ctx context.Context, n int) (err error) {
+	if j.node != nil && j.node.count > 1 {
+		err = j.muster(ctx, n)
+	} else {
+		err = j.planAlone(n)
+	}
+	if err == nil {
+		err = cmp.Or(j.describeRanks(), j.makeOutputDirs())
+	}
+	if err != nil {
+		return err
+	}
+	j.openCount = len(j.sites)
+	return j.openSites()
+}
+
+// supervise starts the ranks once every site is ready. It returns when nothing is
+// left of them and, unless it was interrupted, the other launchers are done too.
 func (j *job) supervise(ctx context.Context) {
-	ready, done := make(chan struct{}), ctx.Done()
-	close(ready)
-	for {
-		if j.started == len(j.ranks) || !j.stopping.IsZero() {
-			ready = nil
-			if j.gone == j.started {
-				j.keeper.Kill()
+	now, done := make(chan struct{}), ctx.Done()
+	close(now)
+	for j.openCount > 0 || j.awaited > 0 && j.interruption == nil {
+		var startNext chan struct{}
+		if j.started == len(j.own) || !j.stopping.IsZero() {
+			if j.running == 0 {
+				j.kill()
 			}
+		} else if j.ready == len(j.sites) {
+			startNext = now
 		}
 		select {
-		case <-ready:
-			if err := j.start(j.ranks[j.started]); err != nil {
-				j.interrupt(fmt.Errorf("starting rank %d: %w", j.started, err), syscall.SIGTERM)
+		case <-startNext:
+			if err := j.start(j.own[j.started]); err != nil {
+				j.interrupt(fmt.Errorf("starting rank %d: %w", j.own[j.started].id, err), syscall.SIGTERM)
 			} else {
 				j.started++
+				j.running++
 			}
-		case e, ok := <-j.keeper.Events():
-			if !ok {
-				return
-			}
+		case e := <-j.events:
 			j.onEvent(e)
+		case e := <-j.notes:
+			j.onNote(e)
 		case sig := <-j.caught:
 			j.onSignal(sig.(syscall.Signal))
 		case <-done:
@@ -138,133 +176,74 @@ func (j *job) supervise(ctx context.Context) {
 			if j.stopping.IsZero() {
 				j.stop(syscall.SIGTERM)
 			} else {
-				j.keeper.Kill()
+				j.kill()
 			}
 		}
 	}
 }
 
-func (j *job) onEvent(e keeper.Event) {
-	r := j.ranks[e.ID]
+func (j *job) onEvent(e siteEvent) {
 	switch e.Kind {
-	case keeper.Started:
+	case place.Ready:
+		j.ready++
+		e.site.shareCores(e.Cores, j.bind)
 		return
-	case keeper.Gone:
-		j.gone++
-		return
-	case keeper.NotStarted:
-		j.gone++
-		r.settle(nil, &startError{j.path, e.Errno})
-		j.rendezvous.Exited(r.id, r.err.Error())
-	case keeper.Exited:
-		r.settle(exitError(e.Status), nil)
-		j.rendezvous.Exited(r.id, cmp.Or[error](r.err, r.exit).Error())
-	}
-	j.ended++
-	if !j.stopping.IsZero() {
+	case place.Ended:
+		if j.onSiteEnded(e.site, e.err); j.openCount == 0 && !j.leads() {
+			j.tell(note{Done: &verdict{pack(j.out.failure())}})
+		}
 		return
 	}
-	if r.err != nil {
+	r := j.ranks[e.ID]
+	if e.Kind != place.Exited {
+		r.running = false
+		j.running--
+	}
+	switch e.Kind {
+	case place.Gone:
+		return
+	case place.NotStarted:
+		r.settle(nil, &startError{cmp.Or(j.Path, j.Args[0]), e.Errno})
+	default:
+		if r.settle(exitError(e.Status), nil); j.Task != nil {
+			r.readReport(e.Report)
+		}
+	}
+	j.onEnded(r, !j.stopping.IsZero())
+}
+
+// onLost settles a rank whose host or supervisor has gone. That is a cause even if
+// the ranks that lost it have already brought the job to a stop.
+func (j *job) onLost(r *rank, err error) {
+	r.settle(nil, err)
+	j.onEnded(r, j.interruption != nil || j.stoppedBy != nil)
+}
+
+// onEnded takes in the end of a settled rank, which may have been asked for.
+func (j *job) onEnded(r *rank, asked bool) {
+	if j.leads() {
+		j.rendezvous.ExitedOn(r.host, r.id, cmp.Or[error](r.err, r.exit).Error())
+	} else {
+		j.tell(note{Ended: &ending{r.id, r.exit, pack(r.err), asked}})
+	}
+	if r.err != nil && !asked {
 		j.failed = append(j.failed, r)
+		if j.beginReport(); j.leads() && !j.failing {
+			j.failing = true
+			j.tell(note{Failing: true})
+		}
 	}
-	if j.ended == len(j.ranks) {
+	if r.site == nil {
+		return
+	}
+	if j.ended++; j.ended == len(j.own) && j.stopping.IsZero() {
 		j.timer = time.After(leftoverPeriod)
-	} else if r.err != nil && j.timer == nil {
+	}
+}
+
+// beginReport begins the report period, unless the job is further on than that.
+func (j *job) beginReport() {
+	if j.timer == nil {
 		j.timer = time.After(j.report)
 	}
-}
-
-func (j *job) onSignal(sig syscall.Signal) {
-	switch sig {
-	case syscall.SIGPIPE:
-	case syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT:
-		_, again := errors.AsType[*SignalError](j.interruption)
-		switch {
-		case j.stopping.IsZero():
-		case again && sig == syscall.SIGINT && time.Since(j.stopping) > sameMoment:
-			j.keeper.Kill() // a second Ctrl-C
-		default:
-			j.keeper.Signal(sig)
-		}
-		j.interrupt(&SignalError{sig}, sig)
-	case syscall.SIGTSTP:
-		j.keeper.Signal(sig)
-		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
-	default:
-		j.keeper.Signal(sig)
-	}
-}
-
-func (j *job) interrupt(cause error, sig syscall.Signal) {
-	j.interruption = cmp.Or(j.interruption, cause)
-	j.stop(sig)
-}
-
-// stop asks the ranks to end, the stopped ones too, and begins the grace period.
-func (j *job) stop(sig syscall.Signal) {
-	if j.stopping.IsZero() {
-		j.stopping, j.timer = time.Now(), time.After(j.grace)
-		j.keeper.Signal(sig)
-		j.keeper.Signal(syscall.SIGCONT)
-	}
-}
-
-// flush waits for the rest of the output, for as long as it takes unless the job
-// is interrupted and the writer is stuck.
-func (j *job) flush(ctx context.Context) {
-	for _, r := range j.ranks {
-		for _, pipe := range r.outputs {
-			pipe.finish()
-		}
-	}
-	flushed := make(chan struct{})
-	go func() {
-		j.copying.Wait()
-		close(flushed)
-	}()
-	for {
-		writes := j.out.writes.Load()
-		select {
-		case <-flushed:
-			return
-		case sig := <-j.caught:
-			j.onSignal(sig.(syscall.Signal))
-		case <-time.After(stallPeriod):
-			if ctx.Err() != nil {
-				j.interrupt(contextError(ctx), syscall.SIGTERM)
-			}
-			if j.interruption != nil && j.out.writes.Load() == writes {
-				j.out.abandoned.Store(true)
-				return
-			}
-		}
-	}
-}
-
-// firstFailure picks the cause among the ranks that failed unasked. The order of
-// their ends can mislead, as a rank's connections close before its process is
-// seen to end. So ranks that say they lost a peer come last, and a death by signal
-// goes before an exit at the same moment.
-func (j *job) firstFailure() error {
-	if len(j.failed) == 0 {
-		return nil
-	}
-	suspects := slices.DeleteFunc(slices.Clone(j.failed), func(r *rank) bool {
-		return r.lostPeer() || j.rendezvous.Bystander(r.id)
-	})
-	if len(suspects) == 0 {
-		suspects = j.failed
-	}
-	first := suspects[0]
-	if i := slices.IndexFunc(suspects, (*rank).signaled); i > 0 && suspects[i].ended.Sub(first.ended) < sameMoment {
-		first = suspects[i]
-	}
-	return &RankError{first.id, first.host, first.err}
-}
-
-func contextError(ctx context.Context) error {
-	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
-		return fmt.Errorf("the job was stopped: %w: %w", ctx.Err(), cause)
-	}
-	return fmt.Errorf("the job was stopped: %w", context.Cause(ctx))
 }

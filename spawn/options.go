@@ -115,7 +115,7 @@ func DefaultSignals() []os.Signal {
 func newConfig(opts []Option) (config, error) {
 	c := config{
 		stdout: os.Stdout, stderr: os.Stderr, tags: true, bind: true,
-		report: 3 * time.Second, signals: DefaultSignals(),
+		report: 3 * time.Second, signals: DefaultSignals(), shell: []string{"ssh"},
 	}
 	c.grace, c.graceErr = settings.GracePeriod()
 	for _, opt := range opts {
@@ -133,7 +133,7 @@ func newConfig(opts []Option) (config, error) {
 	case slices.ContainsFunc(c.signals, func(s os.Signal) bool { _, ok := s.(syscall.Signal); return !ok }):
 		return c, invalid("%v holds something other than a syscall.Signal", c.signals)
 	}
-	return c, nil
+	return c, c.checkHosts()
 }
 
 // size returns the number of ranks of a job for which the caller passed n.

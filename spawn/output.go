@@ -5,9 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 // maxLine is the length from which a line is passed on in pieces.
@@ -32,6 +36,11 @@ func (o *output) write(w io.Writer, lines []byte) {
 	}
 	_, err := w.Write(lines)
 	o.writes.Add(1)
+	o.note(err)
+}
+
+// note records a writer's error, if any.
+func (o *output) note(err error) {
 	if err == nil {
 		return
 	}
@@ -53,11 +62,71 @@ func (o *output) failure() error {
 	return nil
 }
 
-// copyLines passes all of r to emit as whole lines, each starting with tag. A
+// rankDir returns the directory of a rank's output files.
+func (j *job) rankDir(r *rank) string {
+	return filepath.Join(j.outputDir, fmt.Sprintf("rank.%0*d", len(strconv.Itoa(len(j.ranks)-1)), r.id))
+}
+
+func (j *job) makeOutputDirs() error {
+	if j.outputDir == "" {
+		return nil
+	}
+	for _, r := range j.own {
+		if err := os.MkdirAll(j.rankDir(r), 0o777); err != nil {
+			return fmt.Errorf("making the directory for output: %w", err)
+		}
+	}
+	return nil
+}
+
+type noFile struct{ io.Writer }
+
+func (noFile) Close() error { return nil }
+
+// outputFiles returns where a rank's two streams are kept.
+func (j *job) outputFiles(r *rank) (files [2]io.WriteCloser, err error) {
+	files = [2]io.WriteCloser{noFile{io.Discard}, noFile{io.Discard}}
+	if j.outputDir == "" {
+		return files, nil
+	}
+	for i, stream := range []string{"stdout", "stderr"} {
+		f, err := os.Create(filepath.Join(j.rankDir(r), stream))
+		if err != nil {
+			return files, errors.Join(err, files[0].Close())
+		}
+		files[i] = f
+	}
+	return files, nil
+}
+
+// forward copies one of a rank's streams to w and to file, and closes the stream and the file.
+func (j *job) forward(r *rank, from io.ReadCloser, stream string, w io.Writer, file io.WriteCloser) {
+	tag := ""
+	if j.tags {
+		tag = fmt.Sprintf("[%d]<%s>:", r.id, stream)
+	} else if j.timestamps {
+		tag = " "
+	}
+	prefix := func() string { return tag }
+	if j.timestamps {
+		prefix = func() string { return time.Now().Format(time.ANSIC) + tag }
+	}
+	j.copying.Go(func() {
+		copyLines(from, prefix, func(lines []byte) {
+			_, err := file.Write(lines)
+			j.out.note(err)
+			j.out.write(w, lines)
+		})
+		_ = from.Close()
+		j.out.note(file.Close())
+	})
+}
+
+// copyLines passes all of r to emit as whole lines, each starting with a tag. A
 // line ends at LF, CR or CRLF, and keeps its ending, so that progress bars work.
 // The last line gets an LF if it lacks one, as does a piece of an overlong line
 // if there is a tag.
-func copyLines(r io.Reader, tag string, emit func(lines []byte)) {
+func copyLines(r io.Reader, newTag func() string, emit func(lines []byte)) {
 	var (
 		chunk   = make([]byte, 16<<10)
 		lines   []byte // whole lines, then the start of the next
@@ -66,6 +135,7 @@ func copyLines(r io.Reader, tag string, emit func(lines []byte)) {
 	)
 	for {
 		n, err := r.Read(chunk)
+		tag := newTag()
 		for text := chunk[:n]; len(text) > 0; {
 			end := bytes.IndexAny(text, "\r\n") + 1
 			piece := text

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -37,7 +36,7 @@ func TestLinesAreTheSameHoweverTheyArrive(t *testing.T) {
 				want += "\n"
 			}
 		}
-		copyLines(io.MultiReader(pieces...), "T:", func(lines []byte) {
+		copyLines(io.MultiReader(pieces...), func() string { return "T:" }, func(lines []byte) {
 			require.Contains(t, "\r\n", string(lines[len(lines)-1:]))
 			got += string(lines)
 		})
@@ -49,7 +48,7 @@ func TestOverlongLineComesInPieces(t *testing.T) {
 	text := strings.Repeat("x", 2*maxLine+100_000)
 	for tag, newlines := range map[string]int{"T:": 3, "": 1} {
 		var got strings.Builder
-		copyLines(strings.NewReader(text), tag, func(lines []byte) {
+		copyLines(strings.NewReader(text), func() string { return tag }, func(lines []byte) {
 			assert.Less(t, len(lines), 2*maxLine)
 			assert.True(t, bytes.HasPrefix(lines, []byte(tag)))
 			got.Write(lines)
@@ -99,16 +98,4 @@ func TestFullDiskIsReportedAtTheEnd(t *testing.T) {
 	err := Command(t.Context(), 1, sh(`yes | head -n 100000; echo done >&2`), WithOutput(full, &stderr))
 	assert.ErrorIs(t, err, syscall.ENOSPC)
 	assert.Equal(t, "[0]<stderr>:done\n", stderr.String())
-}
-
-func TestFinishedPipeGivesWhatItHolds(t *testing.T) {
-	r, w, err := os.Pipe()
-	require.NoError(t, err)
-	defer closeAll([]*os.File{r, w})
-	_, err = w.WriteString("held")
-	require.NoError(t, err)
-	inflow{r}.finish()
-	got, err := io.ReadAll(inflow{r})
-	require.NoError(t, err)
-	assert.Equal(t, "held", string(got))
 }

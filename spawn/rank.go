@@ -2,14 +2,11 @@ package spawn
 
 import (
 	"errors"
-	"fmt"
-	"io"
-	"os"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/internal/codec"
-	"github.com/kolo-go/kolo/internal/keeper"
+	"github.com/kolo-go/kolo/internal/place"
 	"github.com/kolo-go/kolo/internal/settings"
 )
 
@@ -17,92 +14,40 @@ import (
 type rank struct {
 	id   int
 	host string
+	site *site // nil if another launcher runs it
 	env  environment
 	cpus []int
 
-	outputs    []inflow
-	taskPipe   *os.File      // a worker's
-	readReport func() []byte // a worker's; call it once the process has ended
-
-	ended time.Time // zero while it runs
-	exit  *ExitError
-	value []byte
-	err   error
+	started bool
+	running bool      // from its start until its process group is empty
+	ended   time.Time // zero until its process has
+	exit    *ExitError
+	value   []byte
+	err     error
 }
 
-// start asks the keeper for r's process, and connects its pipes.
+// start asks r's site for its process, and connects its output.
 func (j *job) start(r *rank) error {
-	var ours, theirs []*os.File
-	defer func() { closeAll(theirs) }()
-	null, err := os.Open(os.DevNull)
+	if j.Task != nil {
+		r.env.forSelf()[workerMarker] = "1"
+	}
+	r.env[settings.EnvRendezvous], r.env[settings.EnvSecret] = j.meetAt, j.secret
+	p := place.Process{ID: r.id, Env: r.env.list(), CPUs: r.cpus}
+	if r.id == 0 {
+		p.Stdin = j.stdin
+	}
+	files, err := j.outputFiles(r)
 	if err != nil {
 		return err
 	}
-	theirs = append(theirs, null)
-	last := 2
-	if j.task != nil {
-		last = reportFD
-		r.env.forSelf()[workerMarker] = "1"
+	stdout, stderr, err := r.site.Start(p)
+	if err != nil {
+		return errors.Join(err, files[0].Close(), files[1].Close())
 	}
-	for fd := 1; fd <= last; fd++ {
-		our, their, err := os.Pipe()
-		if err != nil {
-			closeAll(ours)
-			return err
-		}
-		if fd == taskFD {
-			our, their = their, our
-		}
-		ours, theirs = append(ours, our), append(theirs, their)
-	}
-
-	stdin := null
-	if r.id == 0 && j.stdin != nil {
-		stdin = j.stdin
-	}
-	r.env[settings.EnvRendezvous], r.env[settings.EnvSecret] = j.rendezvous.Addr(), j.secret
-	process := keeper.Process{ID: r.id, Path: j.path, Args: j.args, Env: r.env.list(), CPUs: r.cpus}
-	if err := j.keeper.Start(process, append([]*os.File{stdin}, theirs[1:]...)); err != nil {
-		closeAll(ours)
-		return err
-	}
-	j.forward(r, ours[0], "stdout", j.stdout)
-	j.forward(r, ours[1], "stderr", j.stderr)
-	if j.task != nil {
-		j.assign(r, ours[taskFD-1], ours[reportFD-1])
-	}
+	r.started, r.running = true, true
+	j.forward(r, stdout, "stdout", j.stdout, files[0])
+	j.forward(r, stderr, "stderr", j.stderr, files[1])
 	return nil
-}
-
-func (j *job) forward(r *rank, pipe *os.File, stream string, w io.Writer) {
-	tag := ""
-	if j.tags {
-		tag = fmt.Sprintf("[%d]<%s>:", r.id, stream)
-	}
-	r.outputs = append(r.outputs, inflow{pipe})
-	j.copying.Go(func() {
-		copyLines(inflow{pipe}, tag, func(lines []byte) { j.out.write(w, lines) })
-		_ = pipe.Close()
-	})
-}
-
-// assign sends a worker its task and begins to collect its report.
-func (j *job) assign(r *rank, taskPipe, reportPipe *os.File) {
-	r.taskPipe = taskPipe
-	j.copying.Go(func() {
-		_, _ = taskPipe.Write(j.task) // fails only if the rank does
-		_ = taskPipe.Close()
-	})
-	read := make(chan []byte, 1)
-	j.copying.Go(func() {
-		packed, _ := io.ReadAll(inflow{reportPipe}) // a part does not decode
-		_ = reportPipe.Close()
-		read <- packed
-	})
-	r.readReport = func() []byte {
-		inflow{reportPipe}.finish()
-		return <-read
-	}
 }
 
 // settle records how r ended: with an exit status, or else with err.
@@ -111,11 +56,11 @@ func (r *rank) settle(exit *ExitError, err error) {
 	if exit != nil && exit.Code != 0 {
 		r.err = exit
 	}
-	if r.readReport == nil {
-		return
-	}
-	_ = r.taskPipe.Close()
-	rep, bad := codec.Unmarshal[report](r.readReport())
+}
+
+// readReport adds what a settled worker had to say.
+func (r *rank) readReport(packed []byte) {
+	rep, bad := codec.Unmarshal[report](packed)
 	r.value = rep.Value
 	if rep.Err != nil {
 		r.err = rep.Err.unpack()

@@ -12,14 +12,14 @@ import (
 	"syscall"
 
 	"github.com/kolo-go/kolo/internal/codec"
-	"github.com/kolo-go/kolo/internal/keeper"
+	"github.com/kolo-go/kolo/internal/place"
 )
 
 // A worker is a rank that runs a registered function. It has workerMarker in its
 // environment, reads a task from one pipe and writes a report to another.
 const (
 	workerMarker     = "KOLO_SPAWN_WORKER"
-	taskFD, reportFD = 3, 4
+	taskFD, reportFD = place.TaskFD, place.ReportFD
 )
 
 type task struct {
@@ -63,7 +63,7 @@ func mainCalled() bool {
 // package. In a process that the package started, it does that process's work and
 // exits. Otherwise it returns at once.
 func Main() {
-	keeper.Main()
+	place.Main()
 	registry.Lock()
 	registry.mainCalled = true
 	registry.Unlock()

@@ -2,13 +2,10 @@ package idist
 
 import (
 	"fmt"
-	"net/netip"
-	"os"
-	"strconv"
-	"strings"
 
 	"github.com/kolo-go/kolo/compat/internal/agree"
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/hosts"
 	"github.com/kolo-go/kolo/spawn"
 )
 
@@ -18,8 +15,8 @@ type Config struct {
 	// Spawning on several nodes goes through Hosts, as under ignite's horovod
 	// backend. NNodes above 1 or NodeRank above 0 is an error without it.
 	NNodes, NodeRank int
-	// Hosts lists hosts and their slots, as in "localhost:4". A host other than
-	// this one is [distributed.ErrUnsupported].
+	// Hosts lists hosts and their slots, as in "a:4,b:4". Each gets NProcPerNode
+	// ranks, or its slots if they are fewer. See [spawn.WithHosts].
 	Hosts string
 	// MasterAddr and MasterPort are not needed, since spawned ranks meet at a free
 	// port and a launcher names its own.
@@ -49,46 +46,34 @@ func (c Config) validate(backend string) error {
 	case c.NodeRank >= max(c.NNodes, 1):
 		return agree.Invalid("there is no node %d among %d; to spawn on several nodes, give Hosts", c.NodeRank, max(c.NNodes, 1))
 	case c.Hosts != "":
-		return c.validateHosts()
+		_, _, err := c.spread()
+		return err
 	case c.NNodes > 1:
 		return agree.Invalid("to spawn on %d nodes, give Hosts", c.NNodes)
 	}
 	return nil
 }
 
-// validateHosts is the one place that confines spawning to this host.
-func (c Config) validateHosts() error {
-	slots := 0
-	for entry := range strings.SplitSeq(c.Hosts, ",") {
-		host, n := strings.TrimSpace(entry), 1
-		var err error
-		if i := strings.LastIndexByte(host, ':'); i > strings.LastIndexByte(host, ']') {
-			n, err = strconv.Atoi(host[i+1:])
-			host = host[:i]
-		}
-		if err != nil || n < 1 || host == "" {
-			return agree.Invalid("%q in Hosts is not of the form host:slots", entry)
-		}
-		if !isThisHost(host) {
-			return fmt.Errorf("%w: spawning on %s, which is not this host; start the ranks with a launcher, and call Initialize",
-				distributed.ErrUnsupported, host)
-		}
-		slots += min(n, c.NProcPerNode)
+// spread returns the hosts, each with as many slots as it gets ranks, and the number of ranks.
+func (c Config) spread() (used []spawn.Host, n int, err error) {
+	if c.Hosts == "" {
+		return nil, c.NProcPerNode, nil
+	}
+	listed, err := hosts.ParseList(c.Hosts)
+	if err != nil {
+		return nil, 0, agree.Invalid("Hosts is not a list of host:slots: %v", err)
+	}
+	for _, h := range listed {
+		h.Slots = min(h.Slots, c.NProcPerNode)
+		used, n = append(used, spawn.Host(h)), n+h.Slots
 	}
 	switch {
-	case c.NNodes > 1:
-		return agree.Invalid("NNodes is %d, but Hosts names only this one", c.NNodes)
-	case slots < c.NProcPerNode:
-		return agree.Invalid("Hosts has %d slots for %d ranks", slots, c.NProcPerNode)
+	case c.NNodes > 1 && c.NNodes != len(used):
+		return nil, 0, agree.Invalid("NNodes is %d, but Hosts names %d", c.NNodes, len(used))
+	case c.NodeRank > 0:
+		return nil, 0, agree.Invalid("with Hosts one process spawns on every node, so NodeRank cannot be %d", c.NodeRank)
+	case n < c.NProcPerNode:
+		return nil, 0, agree.Invalid("Hosts has %d slots for %d ranks", n, c.NProcPerNode)
 	}
-	return nil
-}
-
-// isThisHost goes by the name alone, and looks nothing up.
-func isThisHost(host string) bool {
-	if addr, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
-		return addr.IsLoopback()
-	}
-	name, _ := os.Hostname() // an error leaves it empty
-	return strings.EqualFold(host, "localhost") || strings.EqualFold(host, name)
+	return used, n, nil
 }

@@ -127,6 +127,15 @@ func TestSpawn(t *testing.T) {
 	assert.Equal(t, serial, state())
 }
 
+func TestSpawnOnHosts(t *testing.T) {
+	t.Setenv("KOLO_BIND_ADDR", "127.0.0.1")
+	here := spawn.WithRemoteShell("sh", "-c", `exec sh -c "$1"`)
+	gives(t, []string{
+		`horovod-dist "horovod" 0/3 [x0 x1 x0]`, `horovod-dist "horovod" 1/3 [x0 x1 x0]`, `horovod-dist "horovod" 2/3 [x0 x1 x0]`,
+	})(idist.Spawn(t.Context(), "horovod", report, "x",
+		idist.Config{NProcPerNode: 2, NNodes: 2, Hosts: "a.invalid:4,b.invalid:1", SpawnOptions: []spawn.Option{here}}))
+}
+
 func TestSpawnRefusals(t *testing.T) {
 	for _, c := range []struct {
 		idist.Config
@@ -136,8 +145,8 @@ func TestSpawnRefusals(t *testing.T) {
 		{idist.Config{NNodes: 2}, distributed.ErrInvalid, "give Hosts"},
 		{idist.Config{NNodes: 2, NodeRank: 1, MasterAddr: "127.0.0.1", MasterPort: 2222}, distributed.ErrInvalid, "give Hosts"},
 		{idist.Config{NodeRank: 1}, distributed.ErrInvalid, "give Hosts"},
-		{idist.Config{NNodes: 2, Hosts: "localhost:2,other.invalid:2"}, distributed.ErrUnsupported, "other.invalid, which is not this host"},
-		{idist.Config{NNodes: 2, Hosts: "localhost:2"}, distributed.ErrInvalid, "names only this one"},
+		{idist.Config{NNodes: 2, NodeRank: 1, Hosts: "a.invalid,b.invalid"}, distributed.ErrInvalid, "NodeRank cannot be 1"},
+		{idist.Config{NNodes: 2, Hosts: "localhost:2"}, distributed.ErrInvalid, "Hosts names 1"},
 		{idist.Config{NProcPerNode: 4, Hosts: "127.0.0.1:2, [::1]"}, distributed.ErrInvalid, "3 slots for 4 ranks"},
 		{idist.Config{Hosts: "localhost:x"}, distributed.ErrInvalid, "host:slots"},
 		{idist.Config{NProcPerNode: -1}, distributed.ErrInvalid, "negative"},

@@ -47,8 +47,8 @@ func (f *Func[A, R]) validate() error {
 	return nil
 }
 
-// Spawn starts c.NProcPerNode processes of this program, or one if that is 0. Each
-// initializes the backend, calls f with its local rank, and finalizes.
+// Spawn starts c.NProcPerNode processes of this program, or one if that is 0, here or
+// on each of c.Hosts. Each initializes the backend, calls f with its local rank, and finalizes.
 //
 // It returns their results in rank order. If a rank fails, the error is a
 // [*spawn.RankError] for the one that failed first.
@@ -57,7 +57,9 @@ func Spawn[A, R any](ctx context.Context, backend string, f *Func[A, R], arg A, 
 	if err := cmp.Or(f.validate(), c.validate(backend)); err != nil {
 		return nil, wrap("Spawn", err)
 	}
-	results, err := f.remote.Run(ctx, c.NProcPerNode, task[A]{backend, arg}, c.SpawnOptions...)
+	hosts, n, _ := c.spread() // validated
+	opts := append([]spawn.Option{spawn.WithHosts(hosts...)}, c.SpawnOptions...)
+	results, err := f.remote.Run(ctx, n, task[A]{backend, arg}, opts...)
 	if err != nil {
 		return nil, wrap("Spawn", err)
 	}

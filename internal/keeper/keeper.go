@@ -61,6 +61,7 @@ type Event struct {
 type order struct {
 	Start  *Process
 	Signal syscall.Signal
+	Only   *int // the one process that gets the signal
 }
 
 // Keeper is the handle of a keeper process. It is for one goroutine.
@@ -138,6 +139,11 @@ func (k *Keeper) Start(p Process, files []*os.File) error {
 // Signal sends sig to the process group of every process. If the keeper has
 // gone, the end of the events says so.
 func (k *Keeper) Signal(sig syscall.Signal) { _ = k.send(order{Signal: sig}, nil) }
+
+// SignalOne is [Keeper.Signal] for the process with the given ID.
+func (k *Keeper) SignalOne(id int, sig syscall.Signal) {
+	_ = k.send(order{Signal: sig, Only: &id}, nil)
+}
 
 // Kill has the keeper kill all that is left and exit.
 func (k *Keeper) Kill() { _ = k.conn.CloseWrite() }

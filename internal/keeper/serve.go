@@ -92,7 +92,7 @@ func (s *server) serve() {
 			case d.Start != nil:
 				s.start(*d.Start, d.fds)
 			default:
-				s.signal(d.Signal)
+				s.signal(d.Signal, d.Only)
 			}
 		case <-s.changed:
 		case <-poll:
@@ -123,9 +123,11 @@ func (s *server) start(p Process, fds []int) {
 // report drops an event that a dead launcher cannot take.
 func (s *server) report(e Event) { _ = wire.Write(s.conn, e) }
 
-func (s *server) signal(sig syscall.Signal) {
-	for pid := range s.children {
-		_ = syscall.Kill(-pid, sig)
+func (s *server) signal(sig syscall.Signal, only *int) {
+	for pid, c := range s.children {
+		if only == nil || *only == c.id {
+			_ = syscall.Kill(-pid, sig)
+		}
 	}
 }
 
@@ -163,7 +165,7 @@ func (s *server) sweep() (lingering bool) {
 // its own.
 func (s *server) killAll() {
 	for polls := 0; polls < killPolls; {
-		s.signal(syscall.SIGKILL)
+		s.signal(syscall.SIGKILL, nil)
 		left := s.reap()
 		if lingering := s.sweep(); !left && !lingering {
 			return

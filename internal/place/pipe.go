@@ -1,4 +1,4 @@
-package spawn
+package place
 
 import (
 	"errors"
@@ -6,9 +6,11 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// inflow is the launcher's end of a pipe from a rank.
+// inflow is our end of a pipe from a process.
 type inflow struct{ file *os.File }
 
 // finish makes Read return what the pipe holds and then end, although some
@@ -28,6 +30,30 @@ func (p inflow) Read(b []byte) (int, error) {
 		return 0, io.EOF
 	}
 	return n, err
+}
+
+func (p inflow) Close() error { return p.file.Close() }
+
+// borrowed reads a file that stays its owner's, until stop closes. It leaves no
+// read pending that would take input meant for the owner.
+type borrowed struct {
+	file *os.File
+	stop <-chan struct{}
+}
+
+func (b borrowed) Read(p []byte) (int, error) {
+	raw, err := b.file.SyscallConn()
+	for ready := 0; err == nil && ready <= 0; {
+		err = raw.Control(func(fd uintptr) {
+			ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 50)
+		})
+		select {
+		case <-b.stop:
+			return 0, io.EOF
+		default:
+		}
+	}
+	return b.file.Read(p)
 }
 
 func closeAll(files []*os.File) {

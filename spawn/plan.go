@@ -1,0 +1,128 @@
+package spawn
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/kolo-go/kolo/internal/hosts"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+// listedHosts returns the host of each of n ranks, or empty names if no option lists any.
+func (c config) listedHosts(n int) ([]string, error) {
+	names := make([]string, n)
+	if len(c.hosts) == 0 {
+		return names, nil
+	}
+	list := make([]hosts.Host, len(c.hosts))
+	for i, h := range c.hosts {
+		list[i] = hosts.Host(h)
+	}
+	plan, err := hosts.Plan(list, n)
+	if err != nil {
+		return nil, invalid("%w", err)
+	}
+	for i, slot := range plan {
+		names[i] = slot.Host
+	}
+	return names, nil
+}
+
+// localNames returns a test for the names of this host. It looks nothing up.
+func localNames() func(host string) bool {
+	own, _ := os.Hostname() // an error leaves it empty
+	short, _, _ := strings.Cut(own, ".")
+	names := map[string]bool{"": true, "localhost": true, "::1": true, strings.ToLower(own): true, strings.ToLower(short): true}
+	addrs, _ := net.InterfaceAddrs() // with none, ssh leads here too
+	for _, addr := range addrs {
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
+			names[prefix.Addr().String()] = true
+		}
+	}
+	return func(host string) bool { return names[strings.ToLower(host)] }
+}
+
+// planRanks gives the ranks from first up, one for each name, their sites and the
+// variables of the options.
+func (j *job) planRanks(first int, names []string) error {
+	isLocal, sites := func(string) bool { return true }, map[string]*site{}
+	here, away := inherited(), environment{}
+	if len(j.hosts) > 0 {
+		isLocal, away = localNames(), inherited().forAnotherHost()
+	}
+	for i, name := range names {
+		key, env := name, away
+		if isLocal(name) {
+			key, env = "", here
+		}
+		if sites[key] == nil {
+			sites[key] = &site{host: key}
+			j.sites = append(j.sites, sites[key])
+		}
+		r := &rank{id: first + i, site: sites[key], env: maps.Clone(env)}
+		if name != "" {
+			r.env[settings.EnvHost] = name
+		}
+		for _, vars := range j.env {
+			for _, v := range vars(r.id) {
+				name, value, ok := strings.Cut(v, "=")
+				if !ok || name == "" || strings.ContainsRune(v, 0) {
+					return invalid("the variable %q is not of the form NAME=value", v)
+				}
+				r.env[name] = value
+			}
+		}
+		r.host = cmp.Or(strings.TrimSpace(r.env[settings.EnvHost]), settings.Host())
+		r.site.ranks, j.own = append(r.site.ranks, r), append(j.own, r)
+	}
+	return nil
+}
+
+// describeRanks tells each of this launcher's ranks where it stands among all.
+func (j *job) describeRanks() error {
+	// A pretend host may have any name, and its ranks need not be in a row.
+	var list []hosts.Host
+	var members [][]*rank
+	index := map[string]int{}
+	for _, r := range j.ranks {
+		i, known := index[r.host]
+		if !known {
+			i = len(list)
+			index[r.host], list, members = i, append(list, hosts.Host{Name: fmt.Sprint("host", i)}), append(members, nil)
+		}
+		list[i].Slots++
+		members[i] = append(members[i], r)
+	}
+	plan, err := hosts.Plan(list, len(j.ranks))
+	if err != nil {
+		return err
+	}
+	for _, ranks := range members {
+		for i, r := range ranks {
+			if r.site != nil {
+				r.env.describe(r, len(j.ranks), plan[i])
+			}
+		}
+		plan = plan[len(ranks):]
+	}
+	return nil
+}
+
+func (env environment) describe(r *rank, size int, slot hosts.Slot) {
+	env[settings.EnvLauncher], env["HOROVOD_HOSTNAME"] = "kolo", r.host
+	for name, n := range map[string]int{
+		settings.EnvRank: r.id, settings.EnvWorldSize: size,
+		settings.EnvLocalRank: slot.LocalRank, settings.EnvLocalSize: slot.LocalSize,
+		"HOROVOD_RANK": r.id, "HOROVOD_SIZE": size,
+		"HOROVOD_LOCAL_RANK": slot.LocalRank, "HOROVOD_LOCAL_SIZE": slot.LocalSize,
+		"HOROVOD_CROSS_RANK": slot.CrossRank, "HOROVOD_CROSS_SIZE": slot.CrossSize,
+	} {
+		env[name] = strconv.Itoa(n)
+	}
+}
