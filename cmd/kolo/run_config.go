@@ -14,8 +14,10 @@ import (
 	"github.com/kolo-go/kolo/internal/textfile"
 )
 
-// indentation is where editors put the tabs that YAML forbids.
-var indentation = regexp.MustCompile(`(?m)^ *\t[ \t]*`)
+var (
+	tabIndent   = regexp.MustCompile(`(?m)^ *\t[ \t]*`)
+	spaceIndent = regexp.MustCompile(`(?m)^( {1,16})\w`)
+)
 
 // configFile is the reading of one of horovodrun's YAML files.
 type configFile struct {
@@ -31,9 +33,8 @@ func parseConfig(name string, r io.Reader) (flagValues, error) {
 	if err != nil {
 		return nil, err
 	}
-	text = indentation.ReplaceAllStringFunc(text, func(s string) string { return strings.ReplaceAll(s, "\t", "    ") })
 	c := configFile{name, configKeys(), map[*runFlag]int{}, flagValues{}}
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+	for decoder := yaml.NewDecoder(strings.NewReader(withoutTabs(text))); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return c.values, nil
@@ -46,6 +47,18 @@ func parseConfig(name string, r io.Reader) (flagValues, error) {
 			}
 		}
 	}
+}
+
+// withoutTabs mends indentation by tabs, which YAML forbids. The file has one level of it.
+func withoutTabs(text string) string {
+	if !strings.Contains(text, "\t") {
+		return text
+	}
+	level := "  "
+	if first := spaceIndent.FindStringSubmatch(text); first != nil {
+		level = first[1]
+	}
+	return tabIndent.ReplaceAllLiteralString(text, level)
 }
 
 func configKeys() map[string]flagName {

@@ -24,7 +24,8 @@ var (
 	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 	// notForwarded are the variables that belong to one host or shell, or that mpirun sets.
-	notForwarded = regexp.MustCompile(`^(OLDPWD|KOLO_HOST|.*CUDA_VISIBLE_DEVICES|(BASH_FUNC|OMPI_COMM|PMI|PMIX)_.*)$`)
+	notForwarded = regexp.MustCompile(`^(OLDPWD|HOSTNAME|.*CUDA_VISIBLE_DEVICES|(BASH_FUNC|SSH|OMPI_COMM|PMI|PMIX)_.*|` +
+		`KOLO_(HOST|BIND_ADDR|ADVERTISE_ADDR|RENDEZVOUS_BIND|SECRET_FILE))$`)
 )
 
 // process returns mpirun's command line for a job. Variables appear on it by name only.

@@ -145,6 +145,7 @@ var savedConfigs = []string{
 	"controller: gloo\nparams:\n  fusion_threshold_mb: 32\nstall_check:\n  enabled: false\nlogging:\n  level: INFO\n  with_timestamp: true\n",
 	"\ufeff# tuned\r\n---\r\ncontroller: Gloo # no MPI\r\n\r\nparams:\r\n\tfusion_threshold_mb: '32'\r\nstall_check:\r\n\tenabled: No\r\n" +
 		"logging:\r\n\tlevel: \"info\"\r\n\thide_timestamp: off\r\ntimeline:\r\n\tfilename: ''\r\n\tmark_cycles: ~\r\nautotune:\r\n---\r\n",
+	"controller: gloo\nparams:\n   fusion_threshold_mb: 32\nstall_check:\n   enabled: false\nlogging:\n\tlevel: INFO\n   with_timestamp: true",
 	`{"controller": "gloo", "params": {"fusion_threshold_mb": 32.0}, "stall_check": {"enabled": &no false}, "logging": {"level": "INFO", "hide_timestamp": *no}}`,
 }
 

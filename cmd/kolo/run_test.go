@@ -22,6 +22,9 @@ const asKolo = "TEST_AS_KOLO"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asKolo) != "" {
+		if len(os.Args) == 2 && os.Args[1] == asHorovodRank {
+			horovodRank()
+		}
 		main()
 		os.Exit(0)
 	}
