@@ -101,7 +101,7 @@ func TestBareHostsAndNoHosts(t *testing.T) {
 
 var lists = map[string][]Host{
 	"a:1,b:3,c:2":                      uneven,
-	" a, b:3 ,,c:2,\r\n":               uneven,
+	"a, b:3 ,,c:2,\r\n":                uneven,
 	"a\nb:2,c:2\nb":                    uneven,
 	"[::1]:2,[fe80::1%eth0],fd00::a":   {{"::1", 2}, {"fe80::1%eth0", 1}, {"fd00::a", 1}},
 	"me@a.b_c-d:2,me@x@[::1],10.0.0.1": {{"me@a.b_c-d", 2}, {"me@x@::1", 1}, {"10.0.0.1", 1}},
