@@ -31,6 +31,10 @@ func TestMain(m *testing.M) {
 		return
 	}
 	Main()
+	if kind := os.Getenv(asLauncher); kind != "" {
+		launcherMain(kind, os.Args[1:])
+		return
+	}
 	goleak.VerifyTestMain(m)
 }
 

@@ -207,7 +207,7 @@ func (j *job) leadMuster(ctx context.Context, me hello) ([]hello, error) {
 	for node := 1; node < me.Nodes; node++ {
 		members, size = append(members, r.present[node].hello), size+r.present[node].Ranks
 	}
-	second.Prefer(r.present[1].conn.LocalAddr().String())
+	second.Prefer(r.present[1].conn.LocalAddr().(*net.TCPAddr).IP.String())
 	j.rendezvous, j.meetAt = rendezvous.Serve(second, size, j.secret), second.List()
 	r.tell(briefing{Members: members})
 	for _, m := range members[1:] {

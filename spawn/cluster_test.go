@@ -1,0 +1,172 @@
+package spawn
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/conformance"
+	"github.com/kolo-go/kolo/internal/clustertest"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+// spin prints a line once the ranks have met, and reduces until that fails.
+var spin = Register("spin", func(ctx context.Context, _ none) (none, error) {
+	m, err := distributed.Init(ctx)
+	if err != nil {
+		return none{}, err
+	}
+	defer m.Close() //nolint:errcheck // the model has failed
+	fmt.Println(os.Getenv(settings.EnvSecret))
+	for err == nil {
+		time.Sleep(10 * time.Millisecond)
+		err = m.Barrier(ctx)
+	}
+	return none{}, err
+})
+
+// TestConformanceAsRank is what TestCluster runs on each rank.
+func TestConformanceAsRank(t *testing.T) {
+	if os.Getenv("SPAWN_TEST_CONFORMANCE") == "" {
+		t.Skip("for the ranks of TestCluster")
+	}
+	conformance.Run(t, func(ctx context.Context, size int) ([]distributed.ComputationModel, error) {
+		if strconv.Itoa(size) != os.Getenv(settings.EnvWorldSize) {
+			return nil, distributed.ErrUnsupported
+		}
+		m, err := distributed.Init(ctx)
+		return []distributed.ComputationModel{m}, err
+	})
+}
+
+func TestCluster(t *testing.T) {
+	if !clustertest.Enter(t) {
+		return
+	}
+	c := clustertest.New(t, "a", "b", "c")
+	ssh, uneven := WithRemoteShell(c.SSH()...), WithHosts(Host{"a", 2}, Host{"b", 4}, Host{"c", 1})
+	step := func(name string, f func(t *testing.T)) {
+		t.Run(name, func(t *testing.T) {
+			f(t)
+			assert.EventuallyWithT(t, func(t *assert.CollectT) {
+				assert.Empty(t, clustertest.CommandLines())
+				for _, h := range c.Hosts {
+					assertEmptyDir(t, h.TempDir)
+				}
+			}, 20*time.Second, 10*time.Millisecond, "nothing is left")
+		})
+	}
+
+	step("conformance", func(t *testing.T) {
+		var out bytes.Buffer
+		err := Command(t.Context(), 7, []string{os.Args[0], "-test.run=^TestConformanceAsRank$", "-test.v"}, ssh, uneven,
+			WithEnv("SPAWN_TEST_CONFORMANCE=1"), WithOutput(&out, &out))
+		require.NoError(t, err, "%s", &out)
+		assert.Equal(t, 7, strings.Count(out.String(), "--- PASS: TestConformanceAsRank/world=7/Ops "), "%s", &out)
+	})
+
+	step("digits, copied to a host that lacks it and the agent", func(t *testing.T) {
+		digits := filepath.Join(t.TempDir(), "digits")
+		built, err := exec.Command("go", "build", "-ldflags=-s", "-o", digits, "../examples/digits").CombinedOutput()
+		require.NoError(t, err, "%s", built)
+		var out bytes.Buffer
+		run := func(opts ...Option) error {
+			return Command(t.Context(), 4, []string{digits}, append(opts, ssh,
+				WithHosts(Host{"a", 2}, Host{"b", 1}, Host{"c", 1}), WithOutput(&out, &out))...)
+		}
+		c.Hosts["b"].Hide(t, filepath.Dir(digits))
+		err = run()
+		assert.ErrorContains(t, err, "host b: it lacks "+digits)
+		assert.Equal(t, 127, ExitCode(err))
+
+		c.Hosts["b"].Hide(t, filepath.Dir(os.Args[0]))
+		assert.ErrorContains(t, run(), "host b: it lacks "+os.Args[0])
+		assert.Empty(t, out.String())
+
+		require.NoError(t, run(WithCopy(true)), "%s", &out)
+		assert.Regexp(t, `(?s)ranks: 4, backend: tcp.*accuracy: 0\.9[5-9]`, out.String())
+	})
+
+	step("a function on this host and on one with another build", func(t *testing.T) {
+		c.Hosts["a"].Hide(t, filepath.Dir(os.Args[0]))
+		stale := filepath.Join(t.TempDir(), "stale")
+		require.NoError(t, exec.Command("cp", os.Args[0], stale).Run())
+		c.Hosts["a"].Run(t, `cp "$1" "$2"; echo more >>"$2"`, stale, os.Args[0])
+		mixed := WithHosts(Host{"localhost", 1}, Host{"a", 2})
+		assert.ErrorContains(t, second(sum.Run(t.Context(), 3, 2, ssh, mixed)), "is a different build")
+		results, err := sum.Run(t.Context(), 3, 2, ssh, mixed, WithCopy(true))
+		require.NoError(t, err)
+		assert.Equal(t, []int{6, 6, 6}, values(results))
+	})
+
+	step("a result that takes longer than the peer timeout", func(t *testing.T) {
+		c.Hosts["a"].Limit(t, "4mbit")
+		results, err := stamp.Run(t.Context(), 1, batch{Data: make([]byte, 800_000)}, ssh, uneven, WithEnv("KOLO_PEER_TIMEOUT=1500ms"))
+		require.NoError(t, err)
+		assert.Len(t, results[0].Value.Data, 800_000)
+	})
+
+	step("unknown host key", func(t *testing.T) {
+		err := Command(t.Context(), 1, sh("true"), uneven, WithRemoteShell(c.SSH("-o", "UserKnownHostsFile=/dev/null")...))
+		assert.ErrorContains(t, err, "host a: ssh ended with exit status 255: Host key verification failed")
+	})
+
+	step("a launcher on each host", func(t *testing.T) {
+		outs, cmds := make([]bytes.Buffer, 3), make([]*exec.Cmd, 3)
+		for node, name := range []string{"c", "b", "a"} {
+			node = 2 - node
+			cmds[node] = c.Hosts[name].Command(os.Args[0], fmt.Sprint(node), fmt.Sprint(node+1), c.Hosts["a"].Addr+":29500")
+			cmds[node].Env = append(os.Environ(), asLauncher+"=node", "KOLO_SECRET=a secret for this test")
+			cmds[node].Stdout, cmds[node].Stderr = &outs[node], &outs[node]
+			require.NoError(t, cmds[node].Start())
+		}
+		for node, want := range []string{"[6]", "[6 6]", "[6 6 6]"} {
+			assert.NoError(t, cmds[node].Wait())
+			assert.Equal(t, want+" <nil>\n", outs[node].String())
+		}
+	})
+
+	// The default peer timeout is 30 s, so the bound shows that the setting rules.
+	const peerTimeout, bound = 2 * time.Second, 15 * time.Second
+	for _, fault := range []struct {
+		name, host string
+		strike     func(h *clustertest.Host, t *testing.T)
+	}{
+		{"cut link", "b", (*clustertest.Host).Cut},
+		{"killed host", "c", func(h *clustertest.Host, _ *testing.T) { h.Kill() }},
+	} {
+		step(fault.name, func(t *testing.T) {
+			var struck time.Time
+			out := &onLines{n: 7}
+			out.act = func() {
+				secret, _, _ := strings.Cut(out.text.String(), "\n")
+				lines := strings.Join(clustertest.CommandLines(), "\n")
+				assert.Equal(t, 3, strings.Count(lines, "rank-keeper"))
+				assert.NotContains(t, lines, secret)
+				assert.NotContains(t, lines, "KOLO_")
+				fault.strike(c.Hosts[fault.host], t)
+				struck = time.Now()
+			}
+			results, err := spin.Run(t.Context(), 7, none{}, ssh, uneven, patient,
+				WithEnv(fmt.Sprint("KOLO_PEER_TIMEOUT=", peerTimeout)), WithTags(false), WithOutput(out, nil))
+			t.Logf("after %v: %v", time.Since(struck), err)
+			assert.Less(t, time.Since(struck), bound)
+			assert.Equal(t, fault.host, blamed(t, err).Host)
+			assert.ErrorContains(t, err, "lost host "+fault.host)
+			var peer *distributed.PeerError
+			require.ErrorAs(t, results[0].Err, &peer)
+			assert.Equal(t, fault.host, peer.Host)
+		})
+	}
+}
