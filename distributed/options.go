@@ -3,9 +3,11 @@ package distributed
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/netaddr"
 	"github.com/kolo-go/kolo/internal/settings"
 )
 
@@ -16,6 +18,8 @@ type config struct {
 	settings.Settings
 	job  *driver.Job // nil: ask the launcher
 	host string
+
+	rendezvous, secret, secretFile string
 }
 
 // WithBackend picks the backend by name, as KOLO_BACKEND does.
@@ -82,6 +86,45 @@ func WithJob(rank, size int, rendezvous, secret string) Option {
 	}
 }
 
+// WithRendezvous says where ranks meet, as KOLO_RENDEZVOUS does: a host:port at
+// which rank 0 is reached, or several. Kolo's own launcher overrides it.
+func WithRendezvous(addrs ...string) Option {
+	return func(c *config) { c.rendezvous = strings.Join(addrs, ",") }
+}
+
+// WithSecret gives the string that only the job's ranks know, as KOLO_SECRET does.
+// Kolo's own launcher overrides it.
+func WithSecret(secret string) Option { return func(c *config) { c.secret = secret } }
+
+// WithSecretFile names a file that holds the secret, as KOLO_SECRET_FILE does.
+func WithSecretFile(path string) Option { return func(c *config) { c.secretFile = path } }
+
+// WithInterfaces picks the network interfaces whose addresses this rank offers, as
+// KOLO_INTERFACES does: by name ("ib*") or subnet ("10.1.0.0/16"), or all but some ("^docker*").
+func WithInterfaces(patterns ...string) Option {
+	return func(c *config) { c.Network.Interfaces = strings.Join(patterns, ",") }
+}
+
+// WithBindAddress sets the IP address on which this rank listens, as KOLO_BIND_ADDR does.
+func WithBindAddress(ip string) Option { return func(c *config) { c.Network.BindAddress = ip } }
+
+// WithAdvertisedAddress sets the hosts, or host:ports, at which others reach this
+// rank, as KOLO_ADVERTISE_ADDR does.
+func WithAdvertisedAddress(addrs ...string) Option {
+	return func(c *config) { c.Network.AdvertisedAddress = strings.Join(addrs, ",") }
+}
+
+// WithRendezvousBind sets the host:port on which rank 0 serves a rendezvous that
+// the others reach through a forwarder, as KOLO_RENDEZVOUS_BIND does.
+func WithRendezvousBind(addr string) Option {
+	return func(c *config) { c.Network.RendezvousBind = addr }
+}
+
+// WithPortRange limits the ports that Kolo picks, as KOLO_PORT_RANGE does.
+func WithPortRange(first, last int) Option {
+	return func(c *config) { c.Network.MinPort, c.Network.MaxPort = first, last }
+}
+
 // minPeerTimeout keeps a typing slip such as 30ms for 30s from killing healthy jobs.
 const minPeerTimeout = 100 * time.Millisecond
 
@@ -101,6 +144,9 @@ func configure(opts []Option) (config, error) {
 	}
 	if d := min(c.StartTimeout, c.StallWarning, c.CollectiveTimeout); d < 0 {
 		return c, invalid("a timeout is negative: %v", d)
+	}
+	if err := netaddr.Validate(c.Network); err != nil {
+		return c, invalid("%w", err)
 	}
 	if c.Logger == nil {
 		c.Logger = slog.Default()

@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/kolo-go/kolo/internal/control"
+	"github.com/kolo-go/kolo/internal/netaddr"
 	"github.com/kolo-go/kolo/internal/shm"
 	"github.com/kolo-go/kolo/internal/wire"
 )
@@ -76,14 +77,36 @@ func hungUp(err error) bool {
 func (j *job) connect(ctx context.Context, rank int, local bool) (net.Conn, error) {
 	var localErr error
 	if local && j.sharesMemory(rank) {
-		conn, err := wire.Dial(ctx, "unix", j.cards[rank].LocalAddr, j.cfg.Job.Secret)
+		conn, err := wire.Dial(ctx, "unix", j.cards[rank].LocalAddr, j.secretOf(rank))
 		if localErr = err; err == nil {
 			return conn, nil
 		}
 	}
-	conn, err := wire.Dial(ctx, "tcp", j.cards[rank].Addr, j.cfg.Job.Secret)
+	conn, err := j.connectTCP(ctx, rank)
 	if err == nil && localErr != nil { // as between containers that have one host name
 		j.warnNoSharedMemory(localErr)
+	}
+	return conn, err
+}
+
+// secretOf returns what is proved to a rank's listeners. It is that rank's alone,
+// as an address that two hosts have may lead to another rank of this job.
+func (j *job) secretOf(rank int) string { return fmt.Sprintln(j.secret, j.generation, rank) }
+
+// connectTCP finds which of a rank's addresses reaches it, and then keeps to that one.
+func (j *job) connectTCP(ctx context.Context, rank int) (net.Conn, error) {
+	own, other := j.cards[j.rank], j.cards[rank]
+	addrs := netaddr.Split(other.Addr)
+	if route := j.routes[rank].Load(); route != nil {
+		addrs = []string{*route}
+	} else if own.Host != other.Host {
+		addrs = netaddr.FromAfar(addrs, netaddr.Split(own.Addr))
+	}
+	conn, addr, err := netaddr.Dial(ctx, addrs, func(ctx context.Context, addr string) (net.Conn, error) {
+		return wire.Dial(ctx, "tcp", addr, j.secretOf(rank))
+	})
+	if err == nil {
+		j.routes[rank].Store(&addr)
 	}
 	return conn, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed/driver"
@@ -23,7 +24,9 @@ type job struct {
 	cfg        driver.Config
 	rank       int
 	generation uint64
+	secret     string
 	cards      []card
+	routes     []atomic.Pointer[string] // by rank: the address that reached it
 	patience   link.Patience
 
 	listeners []net.Listener
@@ -61,7 +64,7 @@ func (j *job) startControl() {
 
 func (j *job) serve() {
 	for _, l := range j.listeners {
-		j.servers = append(j.servers, wire.Serve(l, j.cfg.Job.Secret, j.answer))
+		j.servers = append(j.servers, wire.Serve(l, j.secretOf(j.rank), j.answer))
 	}
 }
 

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -9,7 +10,7 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed"
@@ -18,8 +19,9 @@ import (
 	"github.com/kolo-go/kolo/internal/control"
 	"github.com/kolo-go/kolo/internal/cores"
 	"github.com/kolo-go/kolo/internal/link"
+	"github.com/kolo-go/kolo/internal/meet"
+	"github.com/kolo-go/kolo/internal/netaddr"
 	"github.com/kolo-go/kolo/internal/rendezvous"
-	"github.com/kolo-go/kolo/internal/settings"
 	"github.com/kolo-go/kolo/internal/shm"
 	"github.com/kolo-go/kolo/internal/version"
 )
@@ -27,7 +29,7 @@ import (
 // card is what a rank tells the others about itself when they meet.
 type card struct {
 	Host        string
-	Addr        string // of its TCP listener
+	Addr        string // of its TCP listener: one or several, with commas between
 	LocalAddr   string // of its Unix listener, if it shares memory
 	Process     string
 	Cores       cores.Claim
@@ -84,9 +86,20 @@ func (j *job) start(ctx context.Context) (world *conn, err error) {
 	if err != nil {
 		world.Abort(fmt.Errorf("it could not start: %w", err))
 		world.release()
-		return nil, err
+		return nil, j.withAddresses(err)
 	}
 	return world, nil
+}
+
+// withAddresses adds a lost rank's addresses to the error, as it may be alive but out of reach.
+func (j *job) withAddresses(err error) error {
+	lost, ok := errors.AsType[*driver.PeerError](err)
+	if !ok || netaddr.AllLoopback(j.cards[lost.Rank].Addr) {
+		return err
+	}
+	return &driver.PeerError{Rank: lost.Rank, Host: lost.Host, Err: fmt.Errorf(
+		"%w (it offered %s; if it is out of reach, see KOLO_INTERFACES, KOLO_ADVERTISE_ADDR and KOLO_PORT_RANGE)",
+		lost.Err, j.cards[lost.Rank].Addr)}
 }
 
 // meet exchanges cards with the other ranks.
@@ -100,27 +113,20 @@ func (j *job) meet(ctx context.Context) error {
 		j.cards = []card{own}
 		return nil
 	}
-	if err := canMeet(cfg); err != nil {
-		return err
-	}
-	if !cfg.Hosted && cfg.Rank == 0 {
-		server, err := rendezvous.Listen(cfg.Rendezvous, cfg.Size, cfg.Secret)
-		if err != nil {
-			return err
-		}
-		defer server.Close()
-	}
-	round, err := rendezvous.Join(ctx, cfg.Rendezvous, cfg.Secret, cfg.Rank, cfg.Size, func(local net.Addr) ([]byte, error) {
-		if err := j.listen(&own, local); err != nil {
-			return nil, err
-		}
+	round, err := meet.Join(ctx, cfg, j.cfg.Network, func(l *netaddr.Listener) ([]byte, error) {
+		j.listeners, own.Addr = append(j.listeners, l), l.List()
+		j.listenLocally(&own)
 		return json.Marshal(own)
-	}, rendezvous.Hosted(cfg.Hosted))
+	})
 	if exited, ok := errors.AsType[*rendezvous.ExitedError](err); ok {
-		return &driver.PeerError{Rank: exited.Rank, Host: cfg.Host, Err: err}
+		if exited.Host == "" && cfg.OneHost {
+			exited.Host = cfg.Host
+		}
+		return &driver.PeerError{Rank: exited.Rank, Host: cmp.Or(exited.Host, "an unknown host"), Err: err}
 	} else if err != nil {
 		return err
 	}
+	j.secret, j.routes = round.Secret, make([]atomic.Pointer[string], len(round.Cards))
 	j.generation, j.cards = round.Generation, make([]card, len(round.Cards))
 	for rank, text := range round.Cards {
 		if err := json.Unmarshal(text, &j.cards[rank]); err != nil {
@@ -133,39 +139,12 @@ func (j *job) meet(ctx context.Context) error {
 	return nil
 }
 
-// mostRanks is about as many cards as fit in a frame.
-const mostRanks = 1 << 16
-
-// canMeet refuses a job that would otherwise fail only at the start timeout.
-func canMeet(job driver.Job) error {
-	_, port, _ := net.SplitHostPort(job.Rendezvous) // a malformed address has none
-	switch {
-	case job.Rendezvous == "" || job.Secret == "":
-		return fmt.Errorf("%s started %d ranks, which need a place to meet and a secret: "+
-			"use kolo run, or set %s (a free host:port on rank 0's host) and %s for all of them",
-			job.Launcher, job.Size, settings.EnvRendezvous, settings.EnvSecret)
-	case strings.Trim(port, "0") == "":
-		return fmt.Errorf("%w: the rendezvous %q needs a port that all ranks know, as in host:29500", distributed.ErrInvalid, job.Rendezvous)
-	case job.Size > mostRanks:
-		return fmt.Errorf("%w: a job has at most %d ranks, not %d", distributed.ErrInvalid, mostRanks, job.Size)
-	}
-	return nil
-}
-
-// listen opens the listeners, on the address that reached the rendezvous, and puts them on the card.
-func (j *job) listen(own *card, local net.Addr) error {
-	ip, _, err := net.SplitHostPort(local.String())
-	if err != nil {
-		return err
-	}
-	l, err := net.Listen("tcp", net.JoinHostPort(ip, "0"))
-	if err != nil {
-		return err
-	}
-	j.listeners, own.Addr = append(j.listeners, l), l.Addr().String()
+// listenLocally opens the listener for ranks that share memory, and puts it on the card.
+func (j *job) listenLocally(own *card) {
 	if !j.cfg.SharedMemory || !shm.Supported {
-		return nil
+		return
 	}
+	var l net.Listener
 	probe, err := shm.Create(os.Getpagesize())
 	if err == nil {
 		_ = probe.Close()
@@ -173,10 +152,9 @@ func (j *job) listen(own *card, local net.Addr) error {
 	}
 	if err != nil {
 		j.warnNoSharedMemory(err)
-		return nil
+		return
 	}
 	j.listeners, own.LocalAddr = append(j.listeners, l), l.Addr().String()
-	return nil
 }
 
 // patienceFor decides how a rank waits. It spins only with a core of its own,

@@ -148,6 +148,20 @@ func TestAnotherLauncherNeedsAPlaceToMeet(t *testing.T) {
 	require.ErrorContains(t, err, "KOLO_RENDEZVOUS")
 }
 
+func TestARankThatExitedBeforeMeetingKeepsItsHost(t *testing.T) {
+	server, err := rendezvous.Listen("127.0.0.1:0", 2, "secret")
+	require.NoError(t, err)
+	defer server.Close()
+	server.ExitedOn("theirs", 1, "exit status 7")
+	for name, value := range map[string]string{
+		"LAUNCHER": "kolo", "RANK": "0", "WORLD_SIZE": "2", "RENDEZVOUS": server.Addr(), "SECRET": "secret", "HOST": "ours",
+	} {
+		t.Setenv("KOLO_"+name, value)
+	}
+	_, err = distributed.Init(t.Context())
+	assertLost(t, err, 1, "lost rank 1 on theirs")
+}
+
 type lockedBuffer struct {
 	mu sync.Mutex
 	b  bytes.Buffer

@@ -45,7 +45,15 @@ type Job struct {
 	Size     int
 	Host     string // ranks with the same Host are one node
 
-	Rendezvous string // host:port where ranks meet; empty if unknown
+	Rendezvous string // where ranks meet: host:port, or several with commas between; empty if unknown
 	Hosted     bool   // whether the launcher serves the rendezvous; otherwise rank 0 does
 	Secret     string // known to the job's processes alone
+
+	// What else the launcher tells, from which ranks work out where to meet. Each may be unknown.
+	OneHost            bool   // whether all ranks run on this host
+	Key                string // tells the job from others that run at the same time; not secret
+	Master, MasterPort string // rank 0's host, and a port that is free there
+	SlurmNode          string // Slurm's name for rank 0's host
+	Store              string // the host:port of horovodrun's key-value store
+	PMI                int    // the descriptor of the launcher's PMI socket
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"strings"
 	"time"
 )
@@ -85,4 +86,29 @@ func Every(err error, is func(error) bool) bool {
 		}
 	}
 	return true
+}
+
+// FromAfar orders the addresses of another host for a dialer that offers own.
+// Those that both hosts have, as on a container bridge, come last, and loopback
+// counts only if there is nothing else.
+func FromAfar(addrs, own []string) []string {
+	var likely, shared []string
+	for _, addr := range addrs {
+		switch {
+		case IsLoopback(addr):
+		case slices.ContainsFunc(own, func(mine string) bool { return hostOf(mine) == hostOf(addr) }):
+			shared = append(shared, addr)
+		default:
+			likely = append(likely, addr)
+		}
+	}
+	if likely = append(likely, shared...); len(likely) > 0 {
+		return likely
+	}
+	return addrs
+}
+
+func hostOf(addr string) string {
+	host, _, _ := net.SplitHostPort(addr)
+	return host
 }

@@ -4,6 +4,7 @@
 package netaddr
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -17,6 +18,9 @@ import (
 	"github.com/kolo-go/kolo/distributed/driver"
 )
 
+// mostOffered keeps a host with hundreds of container bridges from filling the job's frames.
+const mostOffered = 16
+
 // Listener is a TCP listener, with the addresses at which others may reach it.
 type Listener struct {
 	net.Listener
@@ -25,7 +29,7 @@ type Listener struct {
 
 // List returns the addresses as KOLO_RENDEZVOUS holds them. All ranks should get
 // the whole list: one that sees only loopback takes the job to be on one host.
-func (l *Listener) List() string { return strings.Join(l.Addrs, ",") }
+func (l *Listener) List() string { return strings.Join(l.Addrs[:min(len(l.Addrs), mostOffered)], ",") }
 
 // Split returns the addresses in a list.
 func Split(list string) []string {
@@ -35,14 +39,22 @@ func Split(list string) []string {
 // Loopback listens for a job that is wholly on this host. With port 0 it takes a
 // free one, from n's range if there is one. The rest of n does not apply.
 func Loopback(n driver.Network, port int) (*Listener, error) {
-	l, err := listen(n, "127.0.0.1", port)
-	if errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EAFNOSUPPORT) {
-		l, err = listen(n, "::1", port)
-	}
+	l, err := listen(n, LoopbackIP(), port)
 	if err != nil {
 		return nil, err
 	}
 	return &Listener{l, []string{l.Addr().String()}}, nil
+}
+
+// LoopbackIP returns 127.0.0.1, or ::1 on a host that has only that.
+func LoopbackIP() string {
+	probe, err := net.ListenPacket("udp", "127.0.0.1:0")
+	if err == nil {
+		_ = probe.Close()
+	} else if errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.EAFNOSUPPORT) {
+		return "::1"
+	}
+	return "127.0.0.1"
 }
 
 // Listen listens for a job that spans hosts, on n's bind address or else on all.
@@ -82,10 +94,9 @@ func listenAndOffer(n driver.Network, bind string, port int) (*Listener, error) 
 }
 
 // Prefer moves the address with the given IP, if it is offered, to the front.
-func (l *Listener) Prefer(local net.Addr) {
-	want, _, _ := net.SplitHostPort(local.String())
+func (l *Listener) Prefer(ip string) {
 	for i, addr := range l.Addrs {
-		if host, _, _ := net.SplitHostPort(addr); host == want {
+		if hostOf(addr) == ip {
 			l.Addrs = slices.Insert(slices.Delete(l.Addrs, i, i+1), 0, addr)
 			return
 		}
@@ -94,6 +105,9 @@ func (l *Listener) Prefer(local net.Addr) {
 
 func listen(n driver.Network, host string, port int) (net.Listener, error) {
 	at := func(port int) (net.Listener, error) {
+		if host == "" || host == "::" {
+			return listenOnAll(port)
+		}
 		return net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 	}
 	if port != 0 || n.MinPort == 0 {
@@ -108,6 +122,21 @@ func listen(n driver.Network, host string, port int) (net.Listener, error) {
 	}
 	return nil, fmt.Errorf("no port from %d to %d is free (KOLO_PORT_RANGE): a host needs one for each rank, and one for the rendezvous",
 		n.MinPort, n.MaxPort)
+}
+
+// listenOnAll takes both IPv6 and IPv4. Left to itself, package net takes only
+// IPv4 on a host that lacks 127.0.0.1.
+func listenOnAll(port int) (net.Listener, error) {
+	both := net.ListenConfig{Control: func(_, _ string, c syscall.RawConn) (err error) {
+		closed := c.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_IPV6, syscall.IPV6_V6ONLY, 0) })
+		return errors.Join(closed, err)
+	}}
+	addr := ":" + strconv.Itoa(port)
+	l, err := both.Listen(context.Background(), "tcp6", addr)
+	if err != nil && !errors.Is(err, syscall.EADDRINUSE) {
+		return net.Listen("tcp", addr)
+	}
+	return l, err
 }
 
 // SplitPort splits host:port, whose port is a number from 1 up.

@@ -13,9 +13,6 @@ import (
 	"github.com/kolo-go/kolo/distributed/driver"
 )
 
-// mostOffered keeps a host with hundreds of container bridges from filling the job's frames.
-const mostOffered = 16
-
 // Validate says what is wrong with n, if anything.
 func Validate(n driver.Network) error {
 	var errs []error
@@ -104,9 +101,9 @@ func choose(all []local, list string) ([]string, error) {
 	})
 	var hosts, loopback []string
 	for _, l := range chosen {
-		if !l.ip.IsLoopback() && len(hosts) < mostOffered {
+		if !l.ip.IsLoopback() {
 			hosts = append(hosts, l.ip.String())
-		} else if l.ip.IsLoopback() && loopback == nil {
+		} else if loopback == nil {
 			loopback = []string{l.ip.String()}
 		}
 	}

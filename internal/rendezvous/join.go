@@ -19,6 +19,10 @@ const (
 	withdrawTimeout = 2 * time.Second
 
 	minRetry, maxRetry = time.Millisecond, 100 * time.Millisecond
+
+	// A silent address must not keep Join from asking the others again. So tries
+	// are cut short, each later than the last, which lets a slow server answer.
+	firstPatience, lastPatience = time.Second, 32 * time.Second
 )
 
 // An Option changes how [Join] behaves.
@@ -28,14 +32,26 @@ type Option func(*joiner)
 // any rank starts and outlives them all, so failing to reach it is final.
 func Hosted(byLauncher bool) Option { return func(j *joiner) { j.hosted = byLauncher } }
 
+// ErrNotPosted is what a [Find] function wraps while it should be asked again.
+var ErrNotPosted = errors.New("rank 0 has not left its address")
+
+// Find has Join ask for the address and the secret before each try. If unsure,
+// something else may answer there, which is then no reason to give up.
+func Find(unsure bool, find func(context.Context) (addr, secret string, err error)) Option {
+	return func(j *joiner) { j.unsure, j.find = unsure, find }
+}
+
 type joiner struct {
 	addr, secret string
 	rank, size   int
 	hosted       bool
+	unsure       bool
+	find         func(context.Context) (addr, secret string, err error)
+	patience     time.Duration
 }
 
 // Join takes part in the next round of the server at addr, and returns when the
-// round completes. It calls card at most once, with the local address that
+// round completes. addr may list several, with commas between. It calls card at most once, with the local address that
 // reached the server.
 //
 // Unless the server is [Hosted], rank 0 is taken to run it for one round at a
@@ -45,7 +61,7 @@ type joiner struct {
 func Join(ctx context.Context, addr, secret string, rank, size int,
 	card func(local net.Addr) ([]byte, error), opts ...Option,
 ) (Round, error) {
-	j := joiner{addr: addr, secret: secret, rank: rank, size: size}
+	j := joiner{addr: addr, secret: secret, rank: rank, size: size, patience: firstPatience}
 	for _, opt := range opts {
 		opt(&j)
 	}
@@ -54,7 +70,10 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 
 	var unreachable error
 	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
-		conn, err := dial(ctx, addr, secret)
+		conn, err := j.connect(ctx)
+		if lost, ok := errors.AsType[findError](err); ok && ctx.Err() == nil {
+			return Round{}, lost.error
+		}
 		if err == nil {
 			local = conn.LocalAddr()
 			req := request{Rank: rank, Size: size}
@@ -72,8 +91,8 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 				err = errors.New("it closed")
 			}
 		}
-		if ctx.Err() == nil && (j.hosted || netaddr.Every(err, permanent)) {
-			return Round{}, fmt.Errorf("the rendezvous at %s is not reachable: %w", addr, err)
+		if ctx.Err() == nil && (j.hosted || !j.unsure && netaddr.Every(err, permanent)) {
+			return Round{}, fmt.Errorf("%s is not reachable: %w", j.name(), err)
 		}
 		if ctx.Err() == nil || unreachable == nil {
 			unreachable = err
@@ -82,11 +101,46 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 		case <-time.After(pause):
 		case <-ctx.Done():
 			if errors.Is(unreachable, ctx.Err()) {
-				return Round{}, fmt.Errorf("the rendezvous at %s was not reachable: %w", addr, unreachable)
+				return Round{}, fmt.Errorf("%s was not reachable: %w", j.name(), unreachable)
 			}
-			return Round{}, fmt.Errorf("the rendezvous at %s was not reachable (%w): %w", addr, unreachable, ctx.Err())
+			return Round{}, fmt.Errorf("%s was not reachable (%w): %w", j.name(), unreachable, ctx.Err())
 		}
 	}
+}
+
+func (j *joiner) name() string {
+	if j.addr == "" {
+		return "the rendezvous"
+	}
+	return "the rendezvous at " + j.addr
+}
+
+// findError is a final failure to learn where the server is.
+type findError struct{ error }
+
+func (e findError) Unwrap() error { return e.error }
+
+// connect makes one try.
+func (j *joiner) connect(ctx context.Context) (net.Conn, error) {
+	if j.find != nil {
+		addr, secret, err := j.find(ctx)
+		if errors.Is(err, ErrNotPosted) {
+			return nil, err
+		} else if err != nil {
+			return nil, findError{err}
+		}
+		j.addr, j.secret = addr, secret
+	}
+	if j.hosted || !j.unsure && len(netaddr.Split(j.addr)) == 1 {
+		return dial(ctx, j.addr, j.secret)
+	}
+	try, cancel := context.WithTimeout(ctx, j.patience)
+	defer cancel()
+	conn, err := dial(try, j.addr, j.secret)
+	if try.Err() != nil {
+		j.patience = min(2*j.patience, lastPatience)
+	}
+	return conn, err
 }
 
 // ReportLoss tells a launcher's server that rank has lost a peer. Should the rank
@@ -124,7 +178,7 @@ func exchange(ctx context.Context, conn net.Conn, req request) (reply, error) {
 	return wire.Read[reply](conn)
 }
 
-func (j joiner) outcome(ctx context.Context, r reply) (Round, error) {
+func (j *joiner) outcome(ctx context.Context, r reply) (Round, error) {
 	var err error
 	switch {
 	case r.Round != nil && len(r.Round.Cards) == j.size:

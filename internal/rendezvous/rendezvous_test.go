@@ -188,13 +188,13 @@ func TestRefusalsUseUpNoPlace(t *testing.T) {
 func TestExitedFailsPendingAndLaterRounds(t *testing.T) {
 	s := listen(t, 3)
 	pending := wait(t.Context(), t, s, 0)
-	s.Exited(2, "exit status 7")
+	s.ExitedOn("b", 2, "exit status 7")
 	s.Exited(0, "exit status 1")
 	_, later := join(t.Context(), s, 1)
 	for _, err := range []error{<-pending, later} {
 		var exited *ExitedError
 		require.ErrorAs(t, err, &exited)
-		assert.Equal(t, ExitedError{2, "exit status 7"}, *exited)
+		assert.Equal(t, ExitedError{2, "b", "exit status 7"}, *exited)
 	}
 }
 

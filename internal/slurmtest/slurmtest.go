@@ -1,4 +1,4 @@
-// Package slurmtest runs a real Slurm cluster for tests. Its three nodes share
+// Package slurmtest runs a real Slurm cluster for tests. Its four nodes share
 // the loopback of a network namespace of their own, and all its processes end
 // with the test's. The tests that share it are in this directory.
 package slurmtest
@@ -19,7 +19,7 @@ import (
 	"time"
 )
 
-// The nodes are n1, n2 and n3. Only the name n3 does not resolve.
+// The names n3 and n4 do not resolve.
 const config = `ClusterName=kolo
 SlurmctldHost=localhost
 SlurmUser=root
@@ -42,7 +42,8 @@ SlurmdPidFile=DIR/%n.pid
 NodeName=n1 NodeHostname=n1 NodeAddr=127.0.0.1 Port=17001 CPUs=16
 NodeName=n2 NodeHostname=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=16
 NodeName=n3 NodeHostname=n3 NodeAddr=127.0.0.1 Port=17003 CPUs=16
-PartitionName=all Nodes=n[1-3] Default=YES State=UP
+NodeName=n4 NodeHostname=n4 NodeAddr=127.0.0.1 Port=17004 CPUs=16
+PartitionName=all Nodes=n[1-4] Default=YES State=UP
 `
 
 // The shell is the first process of its PID namespace, and ends with its input.
@@ -50,17 +51,17 @@ const script = `set -e
 ip link set lo up
 ip address add 127.0.0.2/8 dev lo # with only 127.0.0.1, getaddrinfo finds no IPv4
 mount --bind hosts /etc/hosts
-mkdir state n1 n2 n3
+mkdir state n1 n2 n3 n4
 slurmctld -D -i &
 (
 	until scontrol ping >/dev/null 2>&1; do sleep 0.05; done
-	for n in n1 n2 n3; do slurmd -D -N $n & done
+	for n in n1 n2 n3 n4; do slurmd -D -N $n & done
 ) &
 touch started
 read -r never
 `
 
-// Cluster is a running cluster, with the nodes n1, n2 and n3 of 16 CPUs each.
+// Cluster is a running cluster, with the nodes n1 to n4 of 16 CPUs each.
 type Cluster struct {
 	dir    string
 	holder *exec.Cmd
@@ -153,7 +154,7 @@ func (c *Cluster) start() (err error) {
 		if _, err := os.Stat(filepath.Join(c.dir, "started")); err != nil {
 			continue
 		}
-		if out, _ := c.Command(ctx, "sinfo", "-h", "-o", "%t %D").Output(); string(out) == "idle 3\n" {
+		if out, _ := c.Command(ctx, "sinfo", "-h", "-o", "%t %D").Output(); string(out) == "idle 4\n" {
 			return nil
 		}
 	}

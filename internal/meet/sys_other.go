@@ -1,0 +1,5 @@
+//go:build !linux
+
+package meet
+
+func keyOfPMI(int) string { return "" }

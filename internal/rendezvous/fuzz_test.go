@@ -1,0 +1,56 @@
+package rendezvous
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestJoinTakesTheAddressThatProvesTheSecret(t *testing.T) {
+	gone, s := listen(t, 1), listen(t, 1)
+	stranger, err := Listen("127.0.0.1:0", 1, "another")
+	require.NoError(t, err)
+	defer stranger.Close()
+	gone.Close()
+	wrong := gone.Addr() + "," + stranger.Addr()
+	round, err := Join(t.Context(), wrong+","+s.Addr(), secret, 0, 1, text("card"), Hosted(true))
+	require.NoError(t, err)
+	assert.Equal(t, "card", string(round.Cards[0]))
+
+	_, err = Join(t.Context(), wrong, secret, 0, 1, text("card"), Hosted(true))
+	assert.ErrorContains(t, err, "tried "+gone.Addr())
+	assert.ErrorContains(t, err, "another job")
+}
+
+func FuzzRequest(f *testing.F) {
+	for _, seed := range []string{`{"Rank":0,"Size":1,"Card":"YQ=="}`, `{"Rank":-1,"Size":1}`, `{"Size":9}`, `{"Rank":7,"Bystander":true}`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, body string) {
+		g := &guest{reply: make(chan reply, 1)}
+		if json.Unmarshal([]byte(body), &g.request) != nil {
+			return
+		}
+		listen(t, 1).join(g)
+		require.Len(t, g.reply, 1)
+		assert.Equal(t, g.Rank == 0 && g.Size == 1 && !g.Bystander, (<-g.reply).Round != nil)
+	})
+}
+
+func FuzzReply(f *testing.F) {
+	for _, seed := range []string{
+		`{"Round":{"Cards":["",""]}}`, `{"Round":{}}`, `{"Refused":"no"}`, `{"Exited":{"Rank":1}}`, `{"Closed":true,"Missing":[-1,5,5],"Left":[0]}`,
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, body string) {
+		var r reply
+		if json.Unmarshal([]byte(body), &r) != nil {
+			return
+		}
+		round, err := (&joiner{size: 2}).outcome(t.Context(), r)
+		assert.Equal(t, err == nil, len(round.Cards) == 2)
+	})
+}
