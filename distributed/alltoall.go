@@ -88,6 +88,7 @@ func (m *model) allToAllEqual(ctx context.Context, dst, src []byte) error {
 
 // exchange is the ragged all-to-all.
 func (m *model) exchange(ctx context.Context, c *call, send [][]byte) (parted, error) {
+	c.give(send)
 	return m.ragged(ctx, c, func() (parted, error) {
 		incoming, err := m.incomingLengths(ctx, c, send)
 		if err != nil {

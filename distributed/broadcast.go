@@ -44,7 +44,9 @@ func BroadcastSlice[T Element](ctx context.Context, cm ComputationModel, xs []T,
 }
 
 func (m *model) broadcastRagged(ctx context.Context, c *call, data []byte, root int) ([]byte, error) {
-	c.setRoot(m, root)
+	if c.setRoot(m, root); m.rank == root {
+		c.given = len(data)
+	}
 	got, err := m.ragged(ctx, c, func() (parted, error) {
 		length := m.blankLengths(1)
 		length[0] = uint64(len(data))

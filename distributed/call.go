@@ -28,6 +28,7 @@ type call struct {
 	object    objectType // of the object forms
 	members   string     // of NewGroup
 	on        *placement // of the buffer, if it is on a device
+	given     int        // the bytes that this rank passes to a call with no count
 	invalid   error      // why the arguments are bad
 }
 
@@ -121,8 +122,9 @@ func (m *model) collective(ctx context.Context, c *call, body func() error) (err
 			cause := errors.New("it panicked in " + c.kind.String())
 			m.abort(cause, cause)
 		}
-		m.leave(stateCollective)
+		m.leave(stateEnded - stateCollective)
 	}()
+	m.note(c)
 	if m.observer != nil {
 		err = m.observer.BeginCall()
 	}

@@ -94,6 +94,7 @@ func (m *model) allGatherElements(ctx context.Context, b Buffer, opts []CallOpti
 }
 
 func (m *model) allGather(ctx context.Context, c *call, own []byte) (parted, error) {
+	c.given = len(own)
 	return m.ragged(ctx, c, func() (parted, error) {
 		lengths, err := m.shareLengths(ctx, c, len(own))
 		if err != nil {
@@ -159,6 +160,7 @@ func GatherBuffer(ctx context.Context, cm ComputationModel, b Buffer, root int, 
 }
 
 func (m *model) gather(ctx context.Context, c *call, own []byte, root int) (parted, error) {
+	c.given = len(own)
 	c.setRoot(m, root)
 	return m.ragged(ctx, c, func() (parted, error) {
 		lengths, err := m.shareLengths(ctx, c, len(own))
@@ -202,6 +204,7 @@ func (m *model) scatter(ctx context.Context, c *call, root int, rootsParts func(
 	if m.rank == root {
 		send = rootsParts()
 	}
+	c.give(send)
 	return m.ragged(ctx, c, func() (parted, error) {
 		lengths := lengthsInto(m.blankLengths(m.size), send)
 		if err := m.merge(ctx, c, lengths); err != nil {
@@ -225,6 +228,13 @@ func bytesOfParts[T Element](m *model, c *call, parts [][]T) [][]byte {
 		out = append(out, view[byte](part))
 	}
 	return out
+}
+
+// give records the size of the parts that this rank passes.
+func (c *call) give(parts [][]byte) {
+	for _, part := range parts {
+		c.given += len(part)
+	}
 }
 
 func lengthsInto(lengths []uint64, parts [][]byte) []uint64 {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/status"
 )
 
 func (m *model) NewGroup(ctx context.Context, ranks groups.Set) (ComputationModel, error) {
@@ -63,5 +64,8 @@ func (m *model) split(ctx context.Context, members groups.Set) (*model, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newModel(conn, m.backend, m.check), nil
+	child := newModel(conn, m.backend, m.check)
+	child.members, child.owner = m.members.Sub(members), status.OwnerOf(ctx)
+	m.christen(child)
+	return child, nil
 }

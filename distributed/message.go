@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/kolo-go/kolo/distributed/driver"
 )
@@ -109,6 +110,9 @@ type direction struct {
 	turn     chan struct{} // holds a token while a call uses the direction
 	envelope [1]envelope
 	unread   bool // the envelope was received, and its message refused
+
+	messages, bytes atomic.Int64
+	seen            sighting // model.mu guards it
 }
 
 func (m *model) direction(k kind, peer int) *direction {
@@ -138,7 +142,7 @@ func (m *model) message(ctx context.Context, c *call, peer int, body func(*direc
 	if err := m.begin(ctx, stateMessage); err != nil {
 		return err
 	}
-	defer m.leave(stateMessage)
+	defer m.leave(-stateMessage)
 	switch {
 	case peer < 0 || peer >= m.size:
 		return invalid("rank %d is outside 0 to %d", peer, m.size-1)
@@ -182,10 +186,11 @@ func (m *model) carrier(c *call) driver.Messenger {
 func (m *model) send(ctx context.Context, c *call, data []byte, to int) error {
 	return m.message(ctx, c, to, func(d *direction) error {
 		d.envelope[0] = envelopeOf(c, len(data))
-		if err := m.messenger.Send(ctx, view[byte](d.envelope[:]), to); err != nil || len(data) == 0 {
-			return err
+		err := m.messenger.Send(ctx, view[byte](d.envelope[:]), to)
+		if err == nil && len(data) > 0 {
+			err = m.carrier(c).Send(ctx, data, to)
 		}
-		return m.carrier(c).Send(ctx, data, to)
+		return d.count(len(data), err)
 	})
 }
 
@@ -209,12 +214,12 @@ func (m *model) recv(ctx context.Context, c *call, buf []byte, from int) ([]byte
 			}
 		}
 		if got.size == 0 {
-			return nil
+			return d.count(0, nil)
 		}
 		if c.count == absent {
 			buf = make([]byte, got.size)
 		}
-		return m.carrier(c).Recv(ctx, buf, from)
+		return d.count(len(buf), m.carrier(c).Recv(ctx, buf, from))
 	})
 	if err != nil {
 		return nil, err

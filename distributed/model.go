@@ -12,6 +12,7 @@ import (
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/status"
 )
 
 // ComputationModel is one rank's handle on a set of ranks: the whole job, from
@@ -39,6 +40,8 @@ type ComputationModel interface {
 	Backend() string
 	// Device returns where this rank computes.
 	Device() Device
+	// Stats returns this rank's work so far, on the model and its groups.
+	Stats() Stats
 
 	// Barrier returns once every rank has called it.
 	Barrier(ctx context.Context) error
@@ -70,6 +73,9 @@ const (
 	stateClosed     = 1 << iota
 	stateCollective // one is running
 	stateMessage    // the unit in which running sends and receives are counted
+
+	stateEnded   = 1 << 24 // the unit in which ended collectives are counted, until it wraps
+	stateRunning = stateEnded - 1
 )
 
 // closeWait bounds Close's wait for aborted calls, which may be inside the caller's own function.
@@ -94,10 +100,16 @@ type model struct {
 	rank, size int
 	topology   groups.Topology
 
+	name    string         // the same on all its ranks
+	members groups.Set     // as ranks of the world
+	owner   status.Owner   // nil if the program makes its calls
+	server  *status.Server // of a world from Init
+
 	state   atomic.Int64
 	failure atomic.Pointer[error] // the first error that broke the model
 	idle    chan struct{}         // closed when the last call leaves a closed model
 	scratch scratch               // belongs to the running collective
+	ledger  ledger
 
 	closeOnce sync.Once
 	gone      chan struct{} // closed when release has finished
@@ -108,11 +120,18 @@ type model struct {
 	aborted  error // the cause given to Abort, for a group that is being made
 	children map[*model]struct{}
 	channels map[int]*channel // by peer
+
+	sampler  *time.Timer // of a world
+	seen     sighting    // of its collectives
+	activity sighting    // of all the program's calls on it and its groups
+	waited   time.Duration
+	retired  Stats // of its closed groups
 }
 
 func newModel(conn driver.Conn, backend string, check bool) *model {
 	m := newOutsider(conn.Topology(), backend)
 	m.conn, m.rank, m.check = conn, conn.Rank(), check
+	m.name, m.members = status.World, groups.Range(0, m.size)
 	m.reducer, _ = conn.(driver.Reducer)
 	m.allToAller, _ = conn.(driver.AllToAller)
 	m.messenger, _ = conn.(driver.Messenger)
@@ -164,8 +183,9 @@ func (m *model) enter(unit int64) error {
 	}
 }
 
-func (m *model) leave(unit int64) {
-	if m.state.Add(-unit) == stateClosed {
+// leave ends a call, by adding to the state.
+func (m *model) leave(change int64) {
+	if m.state.Add(change)&stateRunning == stateClosed {
 		close(m.idle)
 	}
 }
@@ -216,7 +236,7 @@ func (m *model) groups() []*model {
 
 func (m *model) Close() (err error) {
 	m.closeOnce.Do(func() {
-		if m.state.Or(stateClosed) == 0 {
+		if m.state.Or(stateClosed)&stateRunning == 0 {
 			close(m.idle)
 		} else {
 			m.abort(ErrClosed, errClosedInCall)
@@ -257,13 +277,21 @@ func (m *model) release() error {
 	}
 	m.mu.Lock()
 	m.released = true
+	if m.sampler != nil {
+		m.sampler.Stop()
+		m.sampler = nil
+	}
 	m.mu.Unlock()
 	m.scratch = scratch{}
 	if m.conn != nil {
 		errs = append(errs, m.conn.Close())
 	}
+	if m.server != nil {
+		m.server.Close()
+	}
 	if p := m.parent; p != nil {
 		p.mu.Lock()
+		p.retired.addCounts(m.stats())
 		delete(p.children, m)
 		p.mu.Unlock()
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
@@ -24,6 +25,7 @@ type conn struct {
 	rank     int
 	topology groups.Topology
 	health   *control.Group
+	answer   atomic.Pointer[func(question []byte) []byte]
 
 	ctx  context.Context // ends the connections that are being made
 	stop context.CancelFunc

@@ -21,6 +21,7 @@ const (
 	laneCollective lane = iota
 	laneUp              // messages from the lower rank to the higher
 	laneDown
+	laneQuestion // no link, but one question and its answer
 )
 
 type slotKey struct {
@@ -160,6 +161,11 @@ func (j *job) answerData(socket net.Conn, h hello) {
 	j.mu.Lock()
 	c := j.conns[h.Group]
 	j.mu.Unlock()
+	if c != nil && h.Lane == laneQuestion {
+		shm.Unmap(ring)
+		c.answerQuestion(socket)
+		return
+	}
 	// A group exists on all its ranks before any dials, so an unknown one was closed.
 	w := welcome{Gone: c == nil || !c.members.Contains(h.From) || h.Lane > laneDown}
 	var s *slot

@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/status"
 )
 
 // Engine runs one rank's named collectives. Its methods may be called from any goroutine.
@@ -20,6 +22,7 @@ type Engine struct {
 
 	timeline                     atomic.Pointer[Timeline]
 	rounds, negotiated, transfer atomic.Int64
+	active                       atomic.Int64 // when it last took or ran a call
 
 	kick    chan struct{} // something has changed for the engine's goroutine
 	stopped chan struct{}
@@ -66,18 +69,17 @@ func start(ctx context.Context, m distributed.ComputationModel, opts []Option) (
 	cfg.shared = all[0].Settings
 
 	everyone := groups.Range(0, m.WorldSize())
-	group, err := m.NewGroup(ctx, everyone)
+	e := &Engine{config: cfg, names: make(map[string]*name), kick: make(chan struct{}, 1), stopped: make(chan struct{})}
+	e.markActive(time.Now())
+	group, err := m.NewGroup(status.Owned(ctx, e.pending), everyone)
 	if err != nil {
 		return nil, err
 	}
-	bellGroup, err := m.NewGroup(ctx, everyone)
+	bellGroup, err := m.NewGroup(status.Owned(ctx, status.Background), everyone)
 	if err != nil {
 		return nil, errors.Join(err, group.Close())
 	}
-	e := &Engine{
-		config: cfg, group: group, names: make(map[string]*name),
-		kick: make(chan struct{}, 1), stopped: make(chan struct{}),
-	}
+	e.group = group
 	e.bell = newBell(bellGroup, e.nudge)
 	go e.run()
 	return e, nil

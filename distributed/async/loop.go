@@ -71,6 +71,9 @@ func (l *loop) admit() error {
 	l.queue = l.spare
 	l.mu.Unlock()
 	now := time.Now()
+	if len(ops) > 0 {
+		l.markActive(now)
+	}
 	for _, op := range ops {
 		if op == join {
 			l.state.Join()
@@ -150,6 +153,7 @@ func (l *loop) runRound() error {
 		if err := l.execute(ctx, outcome.Decisions); err != nil {
 			return err
 		}
+		l.markActive(time.Now())
 	}
 	if outcome.LastJoin >= 0 {
 		l.finishJoin(outcome.LastJoin, nil)

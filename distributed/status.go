@@ -1,0 +1,98 @@
+package distributed
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/status"
+)
+
+// announce lets kolo status see a rank that is entering Init. The function that
+// it returns takes the world, or nil if Init failed.
+func announce(cfg driver.Config, backend string) (started func(*model)) {
+	// Ranks of inproc are goroutines, often in a synctest bubble, which a socket or a timer would keep from ever being idle.
+	if cfg.Job.Size < 2 || backend == "inproc" {
+		return func(*model) {}
+	}
+	server, err := status.Listen(cfg.Job, backend)
+	if err != nil {
+		cfg.Logger.Info("kolo: kolo status will not find this rank on its host", "rank", cfg.Job.Rank, "cause", err)
+	}
+	return func(m *model) {
+		if m == nil {
+			server.Close()
+			return
+		}
+		conn := m.conn
+		if layered, ok := conn.(driver.Layered); ok {
+			conn = layered.HostConn()
+		}
+		relay, _ := conn.(driver.Relay)
+		m.server = server
+		m.startSampling()
+		server.Started(status.Source{Topology: m.topology, Relay: relay, Describe: m.report})
+	}
+}
+
+// report says what a world and its groups are doing.
+func (m *model) report(r *status.Report) {
+	r.Phase, r.Calls = status.Running, make(map[string]uint64)
+	if m.state.Load()&stateClosed != 0 {
+		r.Phase = status.Closing
+	}
+	if failure := m.failure.Load(); failure != nil {
+		r.Problem = (*failure).Error()
+	}
+	m.mu.Lock()
+	m.sample(time.Now(), 0)
+	r.Quiet = time.Since(m.activity.since)
+	m.mu.Unlock()
+	m.reportCalls(r, m.size)
+}
+
+func (m *model) reportCalls(r *status.Report, worldSize int) {
+	add := func(w status.Wait) {
+		if w.Group = m.name; m.size < worldSize {
+			w.Members = m.members.Ranks()
+		}
+		r.Waits = append(r.Waits, w)
+	}
+	if m.owner != nil {
+		pending, active := m.owner()
+		if r.Quiet = min(r.Quiet, time.Since(active)); pending != nil {
+			add(status.Wait{Named: pending, For: time.Since(active)})
+		}
+		return
+	}
+	m.mu.Lock()
+	own, c, running := m.collectives()
+	if r.Calls[m.name] = uint64(own.Calls); running {
+		r.Calls[m.name]++
+		c.prescale, c.postscale, c.rowLen = 1, 1, 1 // which the ledger does not keep
+		add(status.Wait{Call: c.words(m.rank).String(), Number: r.Calls[m.name], For: m.seen.age(step{own.Calls, true})})
+	}
+	for _, peer := range slices.Sorted(maps.Keys(m.channels)) {
+		ch, peer := m.channels[peer], m.members.ParentRank(peer)
+		for i, d := range [...]*direction{&ch.out, &ch.in} {
+			if at := d.step(); at.running {
+				add(status.Wait{Call: fmt.Sprint([...]string{"Send to", "Recv from"}[i], " rank ", peer), Peer: &peer, For: d.seen.age(at)})
+			}
+		}
+	}
+	m.mu.Unlock()
+	children := slices.DeleteFunc(m.groups(), func(child *model) bool { return child.conn == nil })
+	slices.SortFunc(children, func(a, b *model) int { return cmp.Compare(a.name, b.name) })
+	for _, child := range children {
+		child.reportCalls(r, worldSize)
+	}
+}
+
+// christen gives the group that the running collective makes the same name on all its ranks.
+func (m *model) christen(child *model) {
+	own, _, _ := m.collectives()
+	child.name = fmt.Sprintf("%s/%d:%d", m.name, own.Calls+1, child.members.ParentRank(0))
+}
