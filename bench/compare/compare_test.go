@@ -84,6 +84,16 @@ func TestWorkloadsNameTheColumns(t *testing.T) {
 	assert.Contains(t, got.markdown(), "|  | small |\n| --- | ---: |\n| says small | 3.00 |\n| says many | failed |\n")
 }
 
+func TestStartTimesTheWholeCommand(t *testing.T) {
+	slow := contender{name: "slow", command: func(job) (env, argv []string) {
+		return nil, []string{"sh", "-c", `echo '{"ranks":3}'; sleep 0.02`}
+	}}
+	got, err := race(t.Context(), testJob(t, "-start -ranks 3 -rounds 1"), []contender{slow}, io.Discard)
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, got.rows[0].median(0), 20_000.0)
+	assert.Contains(t, got.markdown(), "|  | whole job |")
+}
+
 func TestBadFlags(t *testing.T) {
 	for flags, want := range map[string]string{
 		"-collective barrier,scan":  `no collective "scan"`,
@@ -94,6 +104,7 @@ func TestBadFlags(t *testing.T) {
 		"-horovod d -sizes 8":       "does not go with",
 		"-horovod d -workloads vgg": `no workload "vgg"`,
 		"-backend nccl":             `no comparison on the backend "nccl"`,
+		"-start -sizes 8":           "-start goes only with",
 		"extra":                     `"extra" is not a flag`,
 	} {
 		_, err := parse(strings.Fields(flags))

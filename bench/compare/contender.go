@@ -43,7 +43,9 @@ func (c contender) run(ctx context.Context, j job) ([]bench.Result, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, j.timeout, fmt.Errorf("no end after %v (see -timeout)", j.timeout))
 	defer cancel()
 	env, argv := c.command(j)
+	began := time.Now()
 	out, err := output(ctx, env, argv...)
+	took := time.Since(began)
 	if err != nil {
 		return nil, err
 	}
@@ -55,6 +57,9 @@ func (c contender) run(ctx context.Context, j job) ([]bench.Result, error) {
 		var r bench.Result
 		if err := json.Unmarshal([]byte(line), &r); err != nil {
 			return nil, fmt.Errorf("reading %q: %w", line, err)
+		}
+		if j.start {
+			r.Micros = float64(took.Microseconds())
 		}
 		results = append(results, r)
 	}
@@ -76,8 +81,15 @@ func build(ctx context.Context, dir string, o options) ([]contender, error) {
 	}
 	program := filepath.Join(dir, "kolo")
 	all := []contender{kolo("Kolo", program, false), kolo("Kolo with Alloc", program, true)}
+	source := filepath.Join(root, "bench", "mpi", "bench.c")
 	if o.backend == "mpi" {
 		all = nil
+	}
+	if o.start {
+		all, source = all[:1], filepath.Join(root, "bench", "mpi", "start.c")
+		if _, err := output(ctx, nil, "go", "build", "-o", starter(program), module+"/bench/start"); err != nil {
+			return nil, err
+		}
 	}
 	if o.horovod != "" {
 		more, err := horovod(ctx, o.horovod, filepath.Join(root, "bench", "horovod", "bench.py"), o.ranks)
@@ -87,7 +99,7 @@ func build(ctx context.Context, dir string, o options) ([]contender, error) {
 		all = append(all, more...)
 	}
 	for i, spec := range peers {
-		peer, onPeer, err := buildMPI(ctx, spec, filepath.Join(root, "bench", "mpi", "bench.c"), filepath.Join(dir, fmt.Sprint("mpibench", i)), program)
+		peer, onPeer, err := buildMPI(ctx, spec, source, filepath.Join(dir, fmt.Sprint("mpibench", i)), program)
 		if err != nil {
 			return nil, fmt.Errorf("peer %s: %w", spec, err)
 		}
@@ -110,8 +122,17 @@ func kolo(name, program string, alloc bool) contender {
 	}}
 }
 
+// startUp stands for the collective under -start.
+const startUp = "start, barrier and exit"
+
+// starter returns where the program that -start times lies, beside kolo.
+func starter(kolo string) string { return kolo + "-start" }
+
 // koloBench returns the command of one of Kolo's ranks.
 func (j job) koloBench(program string, alloc bool) []string {
+	if j.start {
+		return []string{starter(program)}
+	}
 	what := "--sizes=" + strings.Join(j.sizeArgs(), ",")
 	if j.workloads != nil {
 		what = "--workload=" + strings.Join(j.workloads, ",")

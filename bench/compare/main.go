@@ -4,6 +4,7 @@
 //	go run ./bench/compare -sizes 8,64K,16M -peers openmpi
 //	go run ./bench/compare -backend mpi -transports shm
 //	go run ./bench/compare -horovod DIR
+//	go run ./bench/compare -start -ranks 3 -rounds 21
 package main
 
 import (
@@ -33,6 +34,7 @@ type options struct {
 	horovod                        string   // the directory of its environment
 	workloads                      []string // nil without horovod
 	sizes                          []int
+	start                          bool
 	ranks, rounds                  int
 	budget, timeout                time.Duration
 }
@@ -62,6 +64,7 @@ func parse(args []string) (o options, err error) {
 	flags.StringVar(&o.backend, "backend", "tcp", "Kolo's backend: tcp, or mpi to run it on each peer's own library and launcher")
 	flags.StringVar(&o.horovod, "horovod", "", "time named allreduces beside the Horovod whose environment is `DIR`, in place of the MPIs")
 	workloads := flags.String("workloads", strings.Join(bench.Workloads(), ","), "a `list` of workloads for -horovod")
+	flags.BoolVar(&o.start, "start", false, "time whole jobs that only start, pass a barrier and exit")
 	flags.IntVar(&o.ranks, "ranks", 2, "the number of ranks")
 	flags.IntVar(&o.rounds, "rounds", 5, "how often each program runs")
 	flags.DurationVar(&o.budget, "time", 200*time.Millisecond, "how long a run measures each size")
@@ -71,6 +74,8 @@ func parse(args []string) (o options, err error) {
 	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
 
 	switch {
+	case o.start && slices.ContainsFunc([]string{"collective", "sizes", "transports", "backend", "horovod", "time"}, func(name string) bool { return given[name] }):
+		return o, errors.New("-start goes only with -ranks, -rounds, -peers and -timeout")
 	case o.horovod != "" && (given["collective"] || given["sizes"] || given["peers"]):
 		return o, errors.New("-horovod does not go with -collective, -sizes or -peers")
 	case o.backend != "tcp" && (o.backend != "mpi" || o.horovod != ""):
@@ -102,6 +107,9 @@ func parse(args []string) (o options, err error) {
 		if name != shm && name != sockets {
 			return o, fmt.Errorf("there is no transport %q: choose from %s, %s", name, shm, sockets)
 		}
+	}
+	if o.start {
+		o.collectives, o.transports = []string{startUp}, []string{shm}
 	}
 	return o, nil
 }

@@ -66,6 +66,9 @@ func (t table) markdown() string {
 	}
 	fmt.Fprintf(&b, "%s, %s, %d ranks: microseconds, median of %d rounds\n\n", t.job.collective, t.job.transport, t.job.ranks, t.job.rounds)
 	line("", func(c int) string {
+		if t.job.start {
+			return "whole job"
+		}
 		if t.job.workloads != nil {
 			return t.job.workloads[c]
 		}
