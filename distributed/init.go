@@ -37,7 +37,7 @@ func Init(ctx context.Context, opts ...Option) (ComputationModel, error) {
 	return m, nil
 }
 
-func start(ctx context.Context, opts []Option) (*model, error) {
+func start(ctx context.Context, opts []Option) (world *model, err error) {
 	if ctx == nil {
 		return nil, invalid("the context is nil")
 	}
@@ -63,6 +63,8 @@ func start(ctx context.Context, opts []Option) (*model, error) {
 		ctx, cancel = context.WithTimeout(ctx, c.StartTimeout)
 		defer cancel()
 	}
+	started := announce(c.Config, name)
+	defer func() { started(world) }()
 	conn, err := open(ctx, c.Config)
 	if err != nil {
 		return nil, fmt.Errorf("backend %s: %w", name, err)
@@ -89,8 +91,24 @@ func (c *config) launch() (launch settings.Launch, err error) {
 			return launch, invalid("WithJob: there is no rank %d among %d", launch.Rank, launch.Size)
 		}
 	}
-	launch.Host = cmp.Or(c.host, settings.Host())
+	launch.Host = cmp.Or(c.host, launch.Host, settings.Host())
+	if !launch.Hosted && launch.Size > 1 {
+		launch.Rendezvous = cmp.Or(c.rendezvous, launch.Rendezvous)
+		if launch.Secret, err = c.secretFor(launch.Job); err != nil {
+			return launch, invalid("%w", err)
+		}
+	}
 	return launch, nil
+}
+
+func (c *config) secretFor(job driver.Job) (string, error) {
+	switch {
+	case c.secret != "", c.job != nil && job.Secret != "":
+		return cmp.Or(c.secret, job.Secret), nil
+	case c.secretFile != "":
+		return settings.ReadSecret(c.secretFile)
+	}
+	return settings.Secret()
 }
 
 func backendFor(launch settings.Launch) string {

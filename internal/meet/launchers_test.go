@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -97,6 +98,17 @@ func TestMpirunOnOneHostNeedsNoSetUp(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A second PMI session would fail, as would an MPI's.
+func TestMPICHOnOneHostLeavesPMIUnused(t *testing.T) {
+	slurmtest.Need(t, "mpirun.mpich")
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux names the launcher without PMI")
+	}
+	privateTemp(t)
+	argv := slices.Concat(strings.Fields(mpich+"-hosts 127.0.0.1 -n 2 sh -c"), []string{`"$@" >/dev/null && "$@"`, "sh"}, meettest.Program(t))
+	meettest.OnOneHost(t, succeed(t, start(t, "", argv...)), 2)
 }
 
 func TestMPICHAcrossHostsNeedsNoSetUp(t *testing.T) {

@@ -114,7 +114,10 @@ func atAddress(job driver.Job, n driver.Network, list, source string) (*way, err
 // isOwnName spares a look-up that often fails, or gives an address of no use.
 func isOwnName(job driver.Job, host string) bool {
 	name, _ := os.Hostname()
-	return net.ParseIP(host) == nil && strings.EqualFold(host, name) || host == job.SlurmNode && host == job.Host
+	if onFirstNode := job.SlurmNode == job.Host; onFirstNode && host == job.Host {
+		return true
+	}
+	return net.ParseIP(host) == nil && strings.EqualFold(host, name)
 }
 
 // atHost meets on a known host, at the first of some ports that is free there.

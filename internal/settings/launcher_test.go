@@ -107,7 +107,7 @@ func TestSecret(t *testing.T) {
 	setenv(t, "KOLO_SECRET_FILE="+file)
 	_, err := Secret()
 	assert.ErrorIs(t, err, os.ErrNotExist)
-	for text, want := range map[string]string{"abc\r\n": "abc", "a\x00\xff": `"a\x00\xff"`, " \n": "", strings.Repeat("x", 5000): ""} {
+	for text, want := range map[string]string{"abc\r\n": "abc", "a\x00\xff": `"a\x00\xff"`, "\n": "", strings.Repeat("x", 5000): ""} {
 		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
 		got, err := Secret()
 		assert.Equal(t, want, got)
