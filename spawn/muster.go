@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kolo-go/kolo/groups"
 	"github.com/kolo-go/kolo/internal/netaddr"
 	"github.com/kolo-go/kolo/internal/rendezvous"
 	"github.com/kolo-go/kolo/internal/settings"
@@ -88,73 +87,6 @@ func (j *job) muster(ctx context.Context, n int) (err error) {
 	return nil
 }
 
-// arrival is a launcher that has said hello.
-type arrival struct {
-	hello
-	conn net.Conn
-}
-
-// roll is node 0's record of who has come.
-type roll struct {
-	me      hello
-	present map[int]arrival
-}
-
-func (r roll) absent() (nodes []int) {
-	for node := 1; node < r.me.Nodes; node++ {
-		if _, ok := r.present[node]; !ok {
-			nodes = append(nodes, node)
-		}
-	}
-	return nodes
-}
-
-// admit says why a launcher cannot be of this job, if so.
-func (r roll) admit(a arrival) error {
-	if a.Nodes != r.me.Nodes {
-		return fmt.Errorf("node %d on %s expects %d nodes, and node 0 on %s expects %d", a.Node, a.Host, a.Nodes, r.me.Host, r.me.Nodes)
-	}
-	size := r.me.Ranks + a.Ranks
-	for _, p := range r.present {
-		size += p.Ranks
-	}
-	if a.Node < 1 || a.Node >= a.Nodes || a.Ranks < 1 || a.Ranks > maxRanks || size > maxRanks {
-		return fmt.Errorf("node %d on %s, with %d ranks, does not fit a job of %d nodes and at most %d ranks", a.Node, a.Host, a.Ranks, a.Nodes, maxRanks)
-	}
-	if earlier, ok := r.present[a.Node]; ok && !hungUp(earlier.conn) {
-		return fmt.Errorf("two launchers have node rank %d, on %s and on %s", a.Node, earlier.Host, a.Host)
-	} else if ok {
-		_ = earlier.conn.Close()
-	}
-	r.present[a.Node] = a
-	return nil
-}
-
-// dropLeavers frees the places of launchers that have given up, so that they can come again.
-func (r roll) dropLeavers() {
-	for node, a := range r.present {
-		if hungUp(a.conn) {
-			_ = a.conn.Close()
-			delete(r.present, node)
-		}
-	}
-}
-
-func (r roll) tell(b briefing) {
-	for _, a := range r.present {
-		_ = wire.Write(a.conn, b) // a launcher that has gone is noticed later
-	}
-}
-
-// hungUp tests a connection on which nothing is due.
-func hungUp(conn net.Conn) bool {
-	_ = conn.SetReadDeadline(time.Now().Add(time.Millisecond))
-	defer conn.SetReadDeadline(time.Time{}) //nolint:errcheck // a closed one stays so
-	_, err := conn.Read(make([]byte, 1))
-	timeout, ok := errors.AsType[net.Error](err)
-	return !ok || !timeout.Timeout()
-}
-
 // listenAsMaster returns two listeners on one socket, so that the second can take over.
 func (j *job) listenAsMaster() (first, second *netaddr.Listener, err error) {
 	host, port, _ := netaddr.SplitPort(j.node.master) // checked with the options
@@ -214,57 +146,6 @@ func (j *job) leadMuster(ctx context.Context, me hello) ([]hello, error) {
 		j.addPeer(m.Node, r.present[m.Node].conn)
 	}
 	return members, nil
-}
-
-// call waits until all are present. If it fails, it has told and dismissed those that came.
-func (r roll) call(ctx context.Context, arrivals <-chan arrival) (err error) {
-	dismiss := func(a arrival) {
-		_ = wire.Write(a.conn, briefing{Problem: err.Error()})
-		_ = a.conn.Close()
-	}
-	news := time.NewTicker(musterRetry)
-	defer news.Stop()
-	for told := 0; err == nil && len(r.present) < r.me.Nodes-1; {
-		select {
-		case a := <-arrivals:
-			if err = r.admit(a); err != nil {
-				dismiss(a)
-			} else if told = 0; len(r.present) == r.me.Nodes-1 {
-				r.dropLeavers()
-			}
-		case <-news.C:
-			if told != len(r.present) {
-				told = len(r.present)
-				r.tell(briefing{Absent: r.absent()})
-			}
-		case <-ctx.Done():
-			r.dropLeavers()
-			err = fmt.Errorf("%s: %w", neverCame(r.absent()), context.Cause(ctx))
-		}
-	}
-	if err == nil {
-		return nil
-	}
-	for _, a := range r.present {
-		dismiss(a)
-	}
-	for linger := time.After(musterLinger); ; {
-		select {
-		case a := <-arrivals:
-			dismiss(a)
-		case <-linger:
-			return err
-		case <-ctx.Done():
-			return err
-		}
-	}
-}
-
-func neverCame(nodes []int) string {
-	if len(nodes) == 1 {
-		return fmt.Sprintf("node %d never came", nodes[0])
-	}
-	return fmt.Sprintf("nodes %v never came", groups.Of(nodes...))
 }
 
 // joinMuster is the part of every other node.

@@ -124,7 +124,7 @@ func (j *job) firstFailure() error {
 	})
 	if len(suspects) == 0 {
 		if j.stoppedBy != nil { // they lost the ranks that it stopped
-			return nil
+			return j.stoppedBy
 		}
 		suspects = j.failed
 	}

@@ -14,7 +14,10 @@ import (
 )
 
 // The descriptors on which a process reads its task and writes its report.
-const TaskFD, ReportFD = 3, 4
+const (
+	TaskFD   = 3
+	ReportFD = 4
+)
 
 // All stands for every process of a place.
 const All = -1
