@@ -44,10 +44,13 @@ type ledger struct {
 func (m *model) note(c *call) {
 	last := &m.ledger.last
 	if c.kind != last.kind || c.typ != last.typ || c.op != last.op || c.count != last.count || c.root != last.root ||
-		c.given != last.given || c.tag != last.tag || c.members != last.members || c.object.fingerprint != last.object.fingerprint {
+		c.given != last.given || c.object.fingerprint != last.object.fingerprint || differ(c.tag, last.tag) || differ(c.members, last.members) {
 		m.noteNew(c)
 	}
 }
+
+// differ is !=, without its function call for two empty strings.
+func differ(a, b string) bool { return len(a)|len(b) != 0 && a != b }
 
 func (m *model) noteNew(c *call) {
 	l := &m.ledger

@@ -16,7 +16,7 @@ import (
 	"github.com/kolo-go/kolo/distributed"
 )
 
-// Env, when set, makes a test binary that imports this package run as a rank.
+// Env is the variable that makes a test binary that imports this package run as a rank.
 const Env = "TEST_AS_STUCK_RANK"
 
 // Stuck is the rank that deadlocks after two calls, until it gets SIGUSR1.
@@ -59,7 +59,7 @@ func lockTwice(release <-chan os.Signal) {
 		<-release
 		mu.Unlock()
 	}()
-	mu.Lock() //nolint:staticcheck // the deadlock
+	mu.Lock()
 }
 
 // What is printed when all is as it should be.
