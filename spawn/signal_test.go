@@ -138,13 +138,25 @@ func TestRemoteRanksDieWhenTheLauncherFallsSilent(t *testing.T) {
 
 func TestSignalsReachRemoteRanksAndASuspendedJobResumes(t *testing.T) {
 	t.Setenv("KOLO_PEER_TIMEOUT", "1s")
-	l := startLauncher(t, "hosts", `trap 'echo usr1' USR1; trap 'echo saved; exit' TERM; echo up; while :; do sleep 0.05; done`, "")
+	agents := filepath.Join(t.TempDir(), "agents")
+	l := startLauncher(t, "hosts", `trap 'echo usr1' USR1; trap 'echo saved; exit' TERM; echo up; while :; do sleep 0.05; done`,
+		`echo -$$ >>'`+agents+`'`) // the agent is in its shell's process group
 	l.two(t)
-	l.signal(t, syscall.SIGTSTP)
-	time.Sleep(1500 * time.Millisecond)
-	l.signal(t, syscall.SIGCONT)
-	l.signal(t, syscall.SIGUSR1)
-	assert.Equal(t, "usr1\nusr1\n", l.two(t))
+	// Ctrl-Z reaches the launcher alone, and a scheduler stops every host.
+	for sig, pids := range map[syscall.Signal][]int{
+		syscall.SIGTSTP: {l.Process.Pid},
+		syscall.SIGSTOP: append(numbers(t, awaitTwoLines(t.Context(), agents)), l.Process.Pid),
+	} {
+		for _, pid := range pids {
+			require.NoError(t, syscall.Kill(pid, sig))
+		}
+		time.Sleep(1200 * time.Millisecond)
+		for _, pid := range pids {
+			require.NoError(t, syscall.Kill(pid, syscall.SIGCONT))
+		}
+		l.signal(t, syscall.SIGUSR1)
+		assert.Equal(t, "usr1\nusr1\n", l.two(t), sig)
+	}
 	l.signal(t, syscall.SIGTERM)
 	assert.Equal(t, "saved\nsaved\nthe job was stopped by SIGTERM\n", l.rest())
 }
