@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -188,29 +187,5 @@ func TestAbsentRankIsNamed(t *testing.T) {
 			require.Contains(t, log.String(), "absent=1 ")
 		}
 		usable(t, side)
-	})
-}
-
-func TestBoardIsMappedAndReleased(t *testing.T) {
-	onRanks(t, 2, func() {
-		boards := func() int {
-			maps, err := os.ReadFile("/proc/self/maps")
-			require.NoError(t, err)
-			return strings.Count(string(maps), "memfd:kolo")
-		}
-		for _, shared := range []bool{true, false} {
-			m, err := distributed.Init(t.Context(), distributed.WithRetainMPI(shared),
-				distributed.WithSharedMemory(shared || os.Getenv("PMI_RANK")+os.Getenv("OMPI_COMM_WORLD_RANK") == "0"))
-			require.NoError(t, err)
-			for range 40 {
-				usable(t, m)
-			}
-			if shared {
-				require.Equal(t, 1, boards())
-			} else {
-				require.Zero(t, boards(), "the first board is gone, and one rank's refusal rules out a second")
-			}
-			require.NoError(t, m.Close())
-		}
 	})
 }

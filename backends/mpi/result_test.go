@@ -24,7 +24,7 @@ func TestOneJob(t *testing.T) {
 	onRanks(t, 2, func() {
 		t.Run("Traps", testTraps)
 		t.Run("ErrorsReturn", testErrorsReturn)
-		t.Run("Chunks", testChunks)
+		t.Run("Chunks", func(t *testing.T) { testChunks(t, start(t)) })
 		t.Run("GivingUpAtAnyTime", testGivingUpAtAnyTime)
 		t.Run("FrozenRank", testFrozenRank)
 		t.Run("NoAllocation", testNoAllocation)
@@ -32,6 +32,10 @@ func TestOneJob(t *testing.T) {
 			host := []string{"a", "b"}[start(t).Rank()]
 			m := start(t, distributed.WithHost(host))
 			require.Equal(t, []any{2, host}, []any{m.NNodes(), m.Topology().Host(m.Rank())})
+			for range 10 { // past the exchange at which one node gets a board
+				usable(t, m)
+			}
+			testChunks(t, m)
 		})
 	}, retained)
 }
@@ -85,12 +89,12 @@ func testErrorsReturn(t *testing.T) {
 }
 
 // testChunks makes calls of more than one transfer, against serial loops.
-func testChunks(t *testing.T) {
+func testChunks(t *testing.T, m distributed.ComputationModel) {
 	if race {
 		t.Skip("it is slow, and adds no goroutine")
 	}
 	const n = 17<<20/4 + 1
-	m, ctx := start(t), context.WithoutCancel(t.Context())
+	ctx := context.WithoutCancel(t.Context())
 	me := m.Rank()
 	inputs := [2][]uint32{make([]uint32, n), make([]uint32, n)}
 	sum, most := make([]uint32, n), make([]uint32, n)

@@ -1,0 +1,104 @@
+package mpi_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/groups"
+)
+
+func boards(t *testing.T) int {
+	maps, err := os.ReadFile("/proc/self/maps")
+	require.NoError(t, err)
+	return strings.Count(string(maps), "memfd:kolo")
+}
+
+func TestBoardIsMappedAndReleased(t *testing.T) {
+	onRanks(t, 2, func() {
+		for _, shared := range []bool{true, false} {
+			m, err := distributed.Init(t.Context(), distributed.WithRetainMPI(shared),
+				distributed.WithSharedMemory(shared || os.Getenv("PMI_RANK")+os.Getenv("OMPI_COMM_WORLD_RANK") == "0"))
+			require.NoError(t, err)
+			for range 40 {
+				usable(t, m)
+			}
+			if shared {
+				require.Equal(t, 1, boards(t))
+			} else {
+				require.Zero(t, boards(t), "the first board is gone, and one rank's refusal rules out a second")
+			}
+			require.NoError(t, m.Close())
+		}
+	})
+}
+
+// Three ranks have one beyond a power of two, and one that folds a part after its own.
+func TestThreeRanks(t *testing.T) {
+	onRanks(t, 3, func() {
+		t.Run("TroubleAroundTheBoard", testTroubleAroundTheBoard)
+		t.Run("LastChunkHasEmptyShares", func(t *testing.T) {
+			const chunk = (4 << 20 / 3 &^ 7) * 3 / 4
+			m, xs := start(t), make([]int32, chunk+1)
+			want := slices.Clone(xs)
+			for i := range xs {
+				xs[i], want[i] = int32(i)<<m.Rank(), int32(i)*7
+			}
+			require.NoError(t, distributed.AllReduce(t.Context(), m, xs, distributed.Sum))
+			require.True(t, slices.Equal(want, xs))
+		})
+	}, retained)
+}
+
+// testTroubleAroundTheBoard has each rank in turn spoil the call before, at and after the one that sets up a board.
+func testTroubleAroundTheBoard(t *testing.T) {
+	world, ctx := start(t), t.Context()
+	sum := func(ctx context.Context, m distributed.ComputationModel, n int) error {
+		xs := slices.Repeat([]int32{1 << m.Rank()}, n)
+		err := distributed.AllReduce(ctx, m, xs, distributed.Sum)
+		if err == nil {
+			require.Equal(t, slices.Repeat([]int32{7}, n), xs)
+		}
+		return err
+	}
+	for _, trouble := range []string{"mismatch", "abort", "close", "deadline"} {
+		for round := range 9 {
+			m, err := world.NewGroup(ctx, groups.Range(0, 3))
+			require.NoError(t, err)
+			for range 15 + round/3 {
+				require.NoError(t, sum(ctx, m, 100))
+			}
+			switch culprit := round % 3; {
+			case trouble == "mismatch":
+				_, ok := errors.AsType[*distributed.MismatchError](sum(ctx, m, map[bool]int{true: 10_000, false: 100}[m.Rank() == culprit]))
+				require.True(t, ok, round)
+			case m.Rank() == culprit && trouble == "abort":
+				m.Abort(errors.New("enough"))
+			case m.Rank() == culprit && trouble == "close":
+				require.NoError(t, m.Close())
+			case m.Rank() == culprit: // it stays away
+			case trouble == "deadline" && m.Rank() == (culprit+1)%3:
+				brief, cancel := context.WithTimeout(ctx, 2*time.Millisecond)
+				require.ErrorIs(t, sum(brief, m, 100), context.DeadlineExceeded, round)
+				cancel()
+			default:
+				if trouble == "deadline" {
+					culprit = (culprit + 1) % 3
+				}
+				err := sum(ctx, m, 100)
+				lost, ok := errors.AsType[*distributed.PeerError](err)
+				require.True(t, ok && lost.Rank == culprit, "%s, round %d: %v", trouble, round, err)
+			}
+			require.NoError(t, world.Barrier(ctx))
+			require.NoError(t, m.Close())
+		}
+	}
+	require.Eventually(t, func() bool { return boards(t) == 1 }, time.Minute, time.Millisecond, "only the world keeps its board")
+}
