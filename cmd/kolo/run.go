@@ -62,13 +62,13 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	for _, h := range hosts.Used(j.plan) {
 		j.tell("ranks on "+h.Name, fmt.Sprint(h.Slots))
 	}
-	j.tell("variables", j.variables()...)
+	j.tell("variables", j.environment()...)
 	if j.on("mpi") {
 		return j.runMPI(ctx)
 	}
 	j.tell("remote shell", j.remoteShell()...)
-	j.tell("command", command...)
-	return spawn.Command(ctx, n, command, j.spawnOptions()...)
+	j.tell("command", j.command...)
+	return spawn.Command(ctx, n, j.command, j.spawnOptions()...)
 }
 
 // tell prints a line for --verbose.
@@ -80,7 +80,7 @@ func (j *runJob) tell(what string, words ...string) {
 
 func (j *runJob) spawnOptions() []spawn.Option {
 	opts := []spawn.Option{
-		spawn.WithEnv(j.variables()...),
+		spawn.WithEnv(j.environment()...),
 		spawn.WithStdin(pipedInput()),
 		spawn.WithTags(!j.on("no-tag")),
 		spawn.WithTimestamps(j.on("prefix-output-with-timestamp")),

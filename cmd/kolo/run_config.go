@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
@@ -33,6 +34,9 @@ func parseConfig(name string, r io.Reader) (flagValues, error) {
 	if err != nil {
 		return nil, err
 	}
+	if text, err = withoutComments(text); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
 	c := configFile{name, configKeys(), map[*runFlag]int{}, flagValues{}}
 	for decoder := yaml.NewDecoder(strings.NewReader(withoutTabs(text))); ; {
 		var document yaml.Node
@@ -47,6 +51,25 @@ func parseConfig(name string, r io.Reader) (flagValues, error) {
 			}
 		}
 	}
+}
+
+// maxSettings bounds the YAML that is parsed, which can take a hundred times its size in memory.
+const maxSettings = 256 << 10
+
+// withoutComments empties the lines that hold only a comment. Bytes that are not UTF-8,
+// which YAML forbids even in the comment after a value, become [utf8.RuneError].
+func withoutComments(text string) (string, error) {
+	var kept strings.Builder
+	size := 0
+	for line := range strings.Lines(text) {
+		if rest := strings.TrimSpace(line); rest == "" || rest[0] == '#' {
+			line = "\n"
+		} else if size += len(line); size > maxSettings {
+			return "", fmt.Errorf("it has over %d KiB besides comments, far more than all the keys take", maxSettings>>10)
+		}
+		kept.WriteString(strings.ToValidUTF8(line, string(utf8.RuneError)))
+	}
+	return kept.String(), nil
 }
 
 // withoutTabs mends indentation by tabs, which YAML forbids. The file has one level of it.
@@ -115,6 +138,8 @@ func (c *configFile) set(name flagName, line int, node *yaml.Node) error {
 		return nil
 	case node.Kind != yaml.ScalarNode:
 		return fmt.Errorf("%s takes a single value", name.text)
+	case strings.ContainsRune(text, utf8.RuneError):
+		return fmt.Errorf("the value of %s is not UTF-8", name.text)
 	case name.text == "controller":
 		if text = map[string]string{"mpi": switchOn, "gloo": switchOff}[strings.ToLower(text)]; text == "" {
 			return fmt.Errorf("invalid value %.80q for controller: want gloo or mpi", node.Value)

@@ -129,7 +129,7 @@ func idleFlag(name string, value *valueKind, key string) *runFlag {
 func runHelp() string {
 	var text strings.Builder
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprint(w, "kolo run -np N [options] COMMAND [ARGUMENTS...]\n\nRuns a command on several ranks. It takes horovodrun's flags.\n\n")
+	fmt.Fprint(w, "kolo run -np N [options] [NAME=VALUE...] COMMAND [ARGUMENTS...]\n\nRuns a command on several ranks. It takes horovodrun's flags.\n\n")
 	idle := ""
 	for _, f := range runFlags {
 		names := strings.ReplaceAll(f.names, " ", ", ")

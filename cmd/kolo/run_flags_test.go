@@ -164,6 +164,20 @@ logging: {level: TRACE, with_timestamp: false}
 	assert.Zero(t, kolo.StallWarning+kolo.CollectiveTimeout)
 }
 
+func TestAssignmentsBeforeTheCommand(t *testing.T) {
+	l := runWith(t, "-np 1 --no-tag --tcp A=1 NCCL_IB_DISABLE=0 A=b=c printenv A NCCL_IB_DISABLE")
+	assert.Equal(t, "b=c\n0\n", l.succeed())
+	assert.Equal(t, "A=1\n", runWith(t, "-np 1 --no-tag echo A=1").succeed())
+}
+
+func TestMasterAddrTakesNoPort(t *testing.T) {
+	for addr, status := range map[string]int{"a:1234": 2, "[::1]:1234": 2, "[::1]": 0, "fd00::1:2": 0} {
+		l := runWith(t, "-np 1 --dry-run --nnodes 2 --node-rank 1 --master-addr "+addr)
+		assert.Equal(t, status, l.start().finish(), addr)
+		assert.Equal(t, status != 0, strings.Contains(l.stderr.String(), "give the port with --master-port"), addr)
+	}
+}
+
 func TestTimelineLogAndOutputFiles(t *testing.T) {
 	dir := t.TempDir()
 	l := runWith(t, fmt.Sprintf("-np 2 --timeline-filename %[1]s/trace --log-level INFO --log-without-timestamp "+

@@ -23,8 +23,9 @@ const defaultMasterPort = "29500"
 // runJob is all that a command line asks for.
 type runJob struct {
 	flagValues
-	command []string
-	plan    []hosts.Slot // of this launcher's ranks
+	assigned []string // the NAME=value words before the command
+	command  []string
+	plan     []hosts.Slot // of this launcher's ranks
 }
 
 // exclusive lists, for a flag, those that cannot go with it.
@@ -43,6 +44,9 @@ func (j *runJob) complete() error {
 		}
 		maps.Copy(values, j.flagValues)
 		j.flagValues = values
+	}
+	for len(j.command) > 0 && isAssignment(j.command[0]) {
+		j.assigned, j.command = append(j.assigned, j.command[0]), j.command[1:]
 	}
 	switch {
 	case j.on("jsrun"):
@@ -65,9 +69,20 @@ func (j *runJob) complete() error {
 	return cmp.Or(j.checkNodes(), j.inheritStartTimeout())
 }
 
+func isAssignment(word string) bool {
+	name, _, found := strings.Cut(word, "=")
+	return found && variableName.MatchString(name)
+}
+
+// environment returns the variables of the flags, and then those that the command line assigns.
+func (j *runJob) environment() []string { return append(j.variables(), j.assigned...) }
+
 func (j *runJob) checkNodes() error {
 	nodes := j.whole("nnodes")
+	_, _, noPort := net.SplitHostPort(j.flagValues["master-addr"])
 	switch {
+	case noPort == nil:
+		return errors.New("--master-addr takes only a host: give the port with --master-port")
 	case nodes == 0 && (j.has("node-rank") || j.has("master-addr") || j.has("master-port")):
 		return errors.New("--node-rank, --master-addr and --master-port need --nnodes")
 	case nodes > 1 && (!j.has("node-rank") || !j.has("master-addr")):

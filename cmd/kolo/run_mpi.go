@@ -38,7 +38,7 @@ func (j *runJob) runMPI(ctx context.Context) error {
 		return err
 	}
 	// The rendezvous obeys --network-interfaces as the ranks do.
-	for _, v := range j.variables() {
+	for _, v := range j.environment() {
 		name, value, _ := strings.Cut(v, "=")
 		if err := os.Setenv(name, value); err != nil {
 			return err

@@ -38,7 +38,7 @@ func (m mpirun) process(j *runJob, env []string) (p keeper.Process, err error) {
 		slots = append(slots, fmt.Sprint(h.Name, ":", h.Slots))
 	}
 	for _, v := range env {
-		if name, _, _ := strings.Cut(v, "="); variableName.MatchString(name) && !notForwarded.MatchString(name) {
+		if name, _, _ := strings.Cut(v, "="); slices.Contains(j.assigned, v) || variableName.MatchString(name) && !notForwarded.MatchString(name) {
 			names = append(names, name)
 		}
 	}

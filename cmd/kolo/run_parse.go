@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -105,12 +106,26 @@ func findFlag(word string) (name flagName, value string, attached bool, err erro
 	case len(candidates) > 1:
 		return name, "", false, fmt.Errorf("%s is ambiguous: it may be %s", typed, strings.Join(candidates, ", "))
 	}
-	hint := didYouMean(typed, all)
-	if len(typed) > 2 && (typed[1] == 'H' || typed[1] == 'i' || typed[1] == 'p' && unicode.IsDigit(rune(typed[2]))) {
+	if len(typed) > 2 && hasValueAttached(word) {
 		name, _, _, err = findFlag(word[:2])
 		return name, word[2:], true, err
 	}
-	return name, "", false, fmt.Errorf("there is no flag %.80s%s", typed, hint)
+	return name, "", false, fmt.Errorf("there is no flag %.80s%s", typed, didYouMean(typed, all))
+}
+
+// hasValueAttached tells -Ha:2, -p22 and -ikey from mistakes such as -Hostfile, -ppn and -iface.
+func hasValueAttached(word string) bool {
+	switch value := word[2:]; word[1] {
+	case 'H':
+		name, _, _ := strings.Cut(value, "=")
+		return !slices.Contains([]string{"ost", "osts", "ostfile"}, name)
+	case 'p':
+		return unicode.IsDigit(rune(value[0]))
+	case 'i':
+		_, err := os.Stat(value)
+		return err == nil || strings.Contains(value, "/")
+	}
+	return false
 }
 
 // didYouMean suggests the known word that is closest to a mistyped one, if any is close.

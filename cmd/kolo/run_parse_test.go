@@ -23,6 +23,7 @@ var spellings = map[string]flagValues{
 	"--network-interface a --network b,c":                        {"network-interfaces": "a,b,c"},
 	"--gloo --stall-check --no-log-hide-timestamp --no-tag=true": {"mpi": "0", "no-stall-check": "0", "log-without-timestamp": "0", "no-tag": "1"},
 	"--mpi-args --quiet --binding-args=":                         {"mpi-args": "--quiet", "binding-args": ""},
+	"-Host1:2 -imain.go":                                         {"hosts": "ost1:2", "ssh-identity-file": "main.go"},
 	"--verbose --":                                               {"verbose": "1"},
 }
 
@@ -38,6 +39,8 @@ func TestFlagSpellings(t *testing.T) {
 var badFlags = map[string]string{
 	"--hostflie f":                 "there is no flag --hostflie; did you mean --hostfile?",
 	"-prefix-timestmp":             "did you mean -prefix-timestamp?",
+	"-Hostfile f":                  "there is no flag -Hostfile; did you mean --hostfile?",
+	"-iface=eth0":                  "there is no flag -iface",
 	"--min-np 2":                   "there is no flag --min-np",
 	"--host a":                     "--host is ambiguous: it may be --hosts, --hostfile",
 	"--=1":                         "there is no flag --",
@@ -146,6 +149,7 @@ var savedConfigs = []string{
 	"\ufeff# tuned\r\n---\r\ncontroller: Gloo # no MPI\r\n\r\nparams:\r\n\tfusion_threshold_mb: '32'\r\nstall_check:\r\n\tenabled: No\r\n" +
 		"logging:\r\n\tlevel: \"info\"\r\n\thide_timestamp: off\r\ntimeline:\r\n\tfilename: ''\r\n\tmark_cycles: ~\r\nautotune:\r\n---\r\n",
 	"controller: gloo\nparams:\n   fusion_threshold_mb: 32\nstall_check:\n   enabled: false\nlogging:\n\tlevel: INFO\n   with_timestamp: true",
+	"# r\xe9glages\ncontroller: gloo # \xe9t\xe9\nparams:\n\t# 32 Mo\n  fusion_threshold_mb: 32\nstall_check: {enabled: no}\nlogging: {level: INFO, with_timestamp: yes}\n# end",
 	`{"controller": "gloo", "params": {"fusion_threshold_mb": 32.0}, "stall_check": {"enabled": &no false}, "logging": {"level": "INFO", "hide_timestamp": *no}}`,
 }
 
@@ -171,6 +175,7 @@ var badConfigs = map[string]string{
 	"params:\n  cache_capacity:1":       "c:2: want lines of",
 	"params: &p\n  params: *p":          "c:2: there is no key",
 	"- controller":                      "c:1: want lines of",
+	"#\ntimeline: {filename: \xe9}":     "c:2: the value of timeline.filename is not UTF-8",
 	"controller: true":                  "want gloo or mpi",
 	"controller: mpi\ncontroller: gloo": "c:2: controller contradicts line 1",
 	"controller: mpi\nparams: {\n":      "c: yaml: line 2",
@@ -181,6 +186,14 @@ func TestBadConfigs(t *testing.T) {
 		_, err := parseConfig("c", strings.NewReader(text))
 		assert.ErrorContains(t, err, says, text)
 	}
+}
+
+func TestOnlyCommentsMakeAConfigLong(t *testing.T) {
+	_, err := parseConfig("c", strings.NewReader("params: ["+strings.Repeat("a,", maxSettings)+"]"))
+	assert.ErrorContains(t, err, "c: it has over 256 KiB besides comments")
+	values, err := parseConfig("c", strings.NewReader(strings.Repeat("# a comment\n", maxSettings/4)+"controller: mpi"))
+	assert.NoError(t, err)
+	assert.Equal(t, flagValues{"mpi": "1"}, values)
 }
 
 func FuzzConfig(f *testing.F) {
