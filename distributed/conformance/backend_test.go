@@ -9,7 +9,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -93,13 +93,15 @@ func (c *bare) AllGather(ctx context.Context, buf []byte, bounds []int) error {
 			return err
 		}
 	case "spins":
-		var done atomic.Bool
-		defer done.Store(true)
-		go func() {
-			for !done.Load() {
-				runtime.Gosched()
-			}
-		}()
+		// By the processor's clock, as a busy machine gives a spinner little of the wait.
+		used := func() time.Duration {
+			var usage syscall.Rusage
+			_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+			return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+		}
+		for start := used(); used()-start < 20*time.Millisecond; {
+			runtime.Gosched()
+		}
 	}
 	for r := range c.wire.WorldSize() {
 		part := buf[bounds[r]:bounds[r+1]]
