@@ -17,7 +17,7 @@ import (
 const marker = "kolo-doctor:"
 
 // outerJob hides the job, if any, that the doctor runs in, where it would take precedence over a step's own.
-var outerJob = []string{"KOLO_RANK=", "KOLO_WORLD_SIZE=", "KOLO_LAUNCHER=", "KOLO_RENDEZVOUS=", "HOROVOD_SIZE=", "WORLD_SIZE="}
+var outerJob = []string{"KOLO_RANK=", "KOLO_WORLD_SIZE=", "KOLO_LAUNCHER=", "KOLO_RENDEZVOUS=", "HOROVOD_SIZE=", "WORLD_SIZE=", "RANK="}
 
 // run returns all that a command printed.
 func (d Doctor) run(ctx context.Context, env []string, argv ...string) (string, error) {
