@@ -61,6 +61,9 @@ touch started
 read -r never
 `
 
+// The daemons, ip and nft are in folders that PATH often lacks.
+func init() { _ = os.Setenv("PATH", os.Getenv("PATH")+":/usr/local/sbin:/usr/sbin:/sbin") }
+
 // Cluster is a running cluster, with the nodes n1 to n4 of 16 CPUs each.
 type Cluster struct {
 	dir    string
