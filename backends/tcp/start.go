@@ -113,13 +113,13 @@ func (j *job) meet(ctx context.Context) error {
 		j.cards = []card{own}
 		return nil
 	}
-	round, err := meet.Join(ctx, cfg, j.cfg.Network, func(l *netaddr.Listener) ([]byte, error) {
+	round, err := meet.Join(ctx, j.cfg, func(l *netaddr.Listener) ([]byte, error) {
 		j.listeners, own.Addr = append(j.listeners, l), l.List()
 		j.listenLocally(&own)
 		return json.Marshal(own)
 	})
 	if exited, ok := errors.AsType[*rendezvous.ExitedError](err); ok {
-		if exited.Host == "" && cfg.OneHost {
+		if exited.Host == "" && cfg.Hints.OneHost {
 			exited.Host = cfg.Host
 		}
 		return &driver.PeerError{Rank: exited.Rank, Host: cmp.Or(exited.Host, "an unknown host"), Err: err}

@@ -3,6 +3,8 @@ package driver
 import (
 	"log/slog"
 	"time"
+
+	"github.com/kolo-go/kolo/internal/hint"
 )
 
 // Config holds the settings, resolved from options, the environment and the
@@ -49,11 +51,6 @@ type Job struct {
 	Hosted     bool   // whether the launcher serves the rendezvous; otherwise rank 0 does
 	Secret     string // known to the job's processes alone
 
-	// What else the launcher tells, from which ranks work out where to meet. Each may be unknown.
-	OneHost            bool   // whether all ranks run on this host
-	Key                string // tells the job from others that run at the same time; not secret
-	Master, MasterPort string // rank 0's host, and a port that is free there
-	SlurmNode          string // Slurm's name for rank 0's host
-	Store              string // the host:port of horovodrun's key-value store
-	PMI                int    // the descriptor of the launcher's PMI socket
+	// Hints is for Kolo's own backends. Pass it on unread: its contents may change in any release.
+	Hints hint.Set
 }

@@ -42,7 +42,8 @@ type Meeting struct {
 
 // Join meets the job's other ranks. Once it has reached the rendezvous, it opens
 // the rank's listener and passes it to card, which then owns it.
-func Join(ctx context.Context, job driver.Job, n driver.Network, card func(*netaddr.Listener) ([]byte, error)) (m Meeting, _ error) {
+func Join(ctx context.Context, cfg driver.Config, card func(*netaddr.Listener) ([]byte, error)) (m Meeting, _ error) {
+	job, n := cfg.Job, cfg.Network
 	w, err := choose(job, n)
 	if err != nil {
 		return m, err
@@ -55,7 +56,7 @@ func Join(ctx context.Context, job driver.Job, n driver.Network, card func(*neta
 		}
 		defer stop()
 		find = known(own)
-		reached = job.Master // by the others
+		reached = job.Hints.Master // by the others
 		if addrs := netaddr.Split(job.Rendezvous); len(addrs) > 0 {
 			reached, _, _ = net.SplitHostPort(addrs[0])
 		}
@@ -76,6 +77,9 @@ func Join(ctx context.Context, job driver.Job, n driver.Network, card func(*neta
 		p, err := find(ctx)
 		m.Secret = p.Secret
 		return p.Addrs, p.Secret, err
+	}), rendezvous.OnWrongSecret(func(err error) {
+		cfg.Logger.Warn("kolo: still looking for rank 0, as only a process with another secret answers: "+
+			"check that all ranks have the same KOLO_SECRET or KOLO_SECRET_FILE", "rank", job.Rank, "cause", err)
 	}))
 	return m, err
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/hint"
 	"github.com/kolo-go/kolo/internal/netaddr"
 	"github.com/kolo-go/kolo/internal/rendezvous"
 )
@@ -27,12 +29,12 @@ func TestAJobAcrossHostsNeedsASecretAtOnce(t *testing.T) {
 	for _, job := range []driver.Job{
 		{Rendezvous: "a:1"},
 		{Rendezvous: "127.0.0.1:1,a:1"},
-		{Master: "a", MasterPort: "1"},
-		{Master: "a", Key: "k"},
-		{SlurmNode: "a", Key: "k"},
-		{SlurmNode: "a", MasterPort: "1"},
-		{Store: "a:1", Key: "k"},
-		{Key: "k"},
+		{Hints: hint.Set{Master: "a", MasterPort: "1"}},
+		{Hints: hint.Set{Master: "a", Key: "k"}},
+		{Hints: hint.Set{SlurmNode: "a", Key: "k"}},
+		{Hints: hint.Set{SlurmNode: "a", MasterPort: "1"}},
+		{Hints: hint.Set{Store: "a:1", Key: "k"}},
+		{Hints: hint.Set{Key: "k"}},
 	} {
 		job.Size = 2
 		_, err := choose(job, driver.Network{})
@@ -43,9 +45,12 @@ func TestAJobAcrossHostsNeedsASecretAtOnce(t *testing.T) {
 	assert.ErrorContains(t, err, "KOLO_SECRET_FILE")
 }
 
+func onLoopback(job driver.Job) driver.Config {
+	return driver.Config{Job: job, Network: driver.Network{BindAddress: "127.0.0.1"}, Logger: slog.New(slog.DiscardHandler)}
+}
+
 // meetTwice has two ranks meet twice, on loopback whatever the job.
 func meetTwice(t *testing.T, job driver.Job) {
-	n := driver.Network{BindAddress: "127.0.0.1"}
 	job.Size = 2
 	var ranks sync.WaitGroup
 	for rank := range 2 {
@@ -53,7 +58,7 @@ func meetTwice(t *testing.T, job driver.Job) {
 		job.Rank = rank
 		ranks.Go(func() {
 			for range 2 {
-				m, err := Join(t.Context(), job, n, func(l *netaddr.Listener) ([]byte, error) { return []byte{byte(rank)}, l.Close() })
+				m, err := Join(t.Context(), onLoopback(job), func(l *netaddr.Listener) ([]byte, error) { return []byte{byte(rank)}, l.Close() })
 				assert.NoError(t, err)
 				assert.Equal(t, [][]byte{{0}, {1}}, m.Cards)
 			}
@@ -78,7 +83,7 @@ func TestTheStoreNeverHoldsTheSecret(t *testing.T) {
 			_, _ = io.WriteString(w, value)
 		}
 	}))
-	meetTwice(t, driver.Job{Store: store.Listener.Addr().String(), Secret: "hush"})
+	meetTwice(t, driver.Job{Hints: hint.Set{Store: store.Listener.Addr().String()}, Secret: "hush"})
 	store.Close()
 	assert.Contains(t, seen, "127.0.0.1:")
 	assert.NotContains(t, seen, "hush")

@@ -38,16 +38,16 @@ func throughPMI(job driver.Job, n driver.Network) *way {
 	pmi.Lock()
 	defer pmi.Unlock()
 	share := cmp.Or(pmi.place.Secret, wire.NewSecret())
-	w := &way{wide: !job.OneHost, ports: []int{pmi.port}, secret: job.Secret + share}
+	w := &way{wide: !job.Hints.OneHost, ports: []int{pmi.port}, secret: job.Secret + share}
 	if pmi.port == 0 {
 		w.ports = append(portsFor(wire.NewSecret(), n), 0) // unlike the kernel's choice, likely to stay free
 	}
 	w.find = func(ctx context.Context) (place, error) {
-		p, err := swapOnce(ctx, job.PMI, nil)
+		p, err := swapOnce(ctx, job.Hints.PMI, nil)
 		return place{p.Addrs, job.Secret + p.Secret}, err
 	}
 	w.post = func(ctx context.Context, p place) (func(), error) {
-		_, err := swapOnce(ctx, job.PMI, &place{p.Addrs, share})
+		_, err := swapOnce(ctx, job.Hints.PMI, &place{p.Addrs, share})
 		return func() {}, err
 	}
 	return w

@@ -18,15 +18,15 @@ import (
 func throughStore(job driver.Job) *way {
 	w := &way{wide: true, ports: []int{0}, secret: keyed(job), unsure: true}
 	w.post = func(ctx context.Context, p place) (func(), error) {
-		_, err := askStore(ctx, http.MethodPut, job.Store, p.Addrs)
+		_, err := askStore(ctx, http.MethodPut, job.Hints.Store, p.Addrs)
 		return func() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 			defer cancel()
-			_, _ = askStore(ctx, http.MethodDelete, job.Store, "") // an old address only delays the next meeting
+			_, _ = askStore(ctx, http.MethodDelete, job.Hints.Store, "") // an old address only delays the next meeting
 		}, err
 	}
 	w.find = func(ctx context.Context) (place, error) {
-		addrs, err := askStore(ctx, http.MethodGet, job.Store, "")
+		addrs, err := askStore(ctx, http.MethodGet, job.Hints.Store, "")
 		return place{addrs, w.secret}, err
 	}
 	return w

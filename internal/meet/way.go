@@ -32,35 +32,36 @@ func choose(job driver.Job, n driver.Network) (*way, error) {
 	if job.Rendezvous != "" {
 		return atAddress(job, n, job.Rendezvous, settings.EnvRendezvous)
 	}
-	if job.OneHost && job.Key == "" && job.PMI != 0 {
-		job.Key = keyOfPMI(job.PMI)
+	h := &job.Hints
+	if h.OneHost && h.Key == "" && h.PMI != 0 {
+		h.Key = keyOfPMI(h.PMI)
 	}
-	local := job.OneHost || job.Master != "" && !spansHosts(job.Master, n)
+	local := h.OneHost || h.Master != "" && !spansHosts(h.Master, n)
 	switch {
-	case local && job.Key != "":
-		return throughFile(job.Key), nil
-	case job.PMI != 0:
+	case local && h.Key != "":
+		return throughFile(h.Key), nil
+	case h.PMI != 0:
 		return throughPMI(job, n), nil
-	case job.Store != "":
+	case h.Store != "":
 		return throughStore(job), needSecret(job)
-	case job.MasterPort != "" && (local || job.Master != "" || job.SlurmNode != ""):
-		if job.Master == "" && !local {
-			_, port, err := netaddr.SplitPort(":" + job.MasterPort)
+	case h.MasterPort != "" && (local || h.Master != "" || h.SlurmNode != ""):
+		if h.Master == "" && !local {
+			_, port, err := netaddr.SplitPort(":" + h.MasterPort)
 			if err != nil {
 				return nil, invalid("MASTER_PORT: %w", err)
 			}
 			return atHost(job, n, []int{port}), needSecret(job)
 		}
-		return atAddress(job, n, net.JoinHostPort(cmp.Or(job.Master, "localhost"), job.MasterPort), "MASTER_ADDR and MASTER_PORT")
-	case job.Key != "" && cmp.Or(job.Master, job.SlurmNode) != "":
-		return atHost(job, n, portsFor(job.Key, n)), needSecret(job)
+		return atAddress(job, n, net.JoinHostPort(cmp.Or(h.Master, "localhost"), h.MasterPort), "MASTER_ADDR and MASTER_PORT")
+	case h.Key != "" && cmp.Or(h.Master, h.SlurmNode) != "":
+		return atHost(job, n, portsFor(h.Key, n)), needSecret(job)
 	}
-	hint := ""
+	more := ""
 	if job.Secret == "" {
-		hint = fmt.Sprintf("; across hosts they also need %s or %s", settings.EnvSecret, settings.EnvSecretFile)
+		more = fmt.Sprintf("; across hosts they also need %s or %s", settings.EnvSecret, settings.EnvSecretFile)
 	}
 	return nil, invalid("%s started %d ranks, which need a place to meet: give them all %s (a free host:port on rank 0's host), "+
-		"or MASTER_ADDR and MASTER_PORT%s", job.Launcher, job.Size, settings.EnvRendezvous, hint)
+		"or MASTER_ADDR and MASTER_PORT%s", job.Launcher, job.Size, settings.EnvRendezvous, more)
 }
 
 // spansHosts reports whether a job that meets at a list of addresses may have ranks elsewhere.
@@ -79,7 +80,7 @@ func needSecret(job driver.Job) error {
 
 // atAddress meets at a list of addresses that all ranks were given.
 func atAddress(job driver.Job, n driver.Network, list, source string) (*way, error) {
-	w := &way{wide: !job.OneHost && spansHosts(list, n), secret: job.Secret}
+	w := &way{wide: !job.Hints.OneHost && spansHosts(list, n), secret: keyed(job)}
 	addrs := netaddr.Split(list)
 	if len(addrs) == 0 {
 		addrs = []string{list}
@@ -105,16 +106,16 @@ func atAddress(job driver.Job, n driver.Network, list, source string) (*way, err
 		}
 	}
 	if !w.wide && job.Secret == "" && !job.Hosted {
-		return throughFile(strings.TrimSpace(fmt.Sprint(job.Key, " port ", w.ports[0]))), nil
+		return throughFile(strings.TrimSpace(fmt.Sprint(job.Hints.Key, " port ", w.ports[0]))), nil
 	}
-	w.find = known(place{strings.Join(addrs, ","), job.Secret})
+	w.find = known(place{strings.Join(addrs, ","), w.secret})
 	return w, needSecret(job)
 }
 
 // isOwnName spares a look-up that often fails, or gives an address of no use.
 func isOwnName(job driver.Job, host string) bool {
 	name, _ := os.Hostname()
-	if onFirstNode := job.SlurmNode == job.Host; onFirstNode && host == job.Host {
+	if onFirstNode := job.Hints.SlurmNode == job.Host; onFirstNode && host == job.Host {
 		return true
 	}
 	return net.ParseIP(host) == nil && strings.EqualFold(host, name)
@@ -126,7 +127,7 @@ func atHost(job driver.Job, n driver.Network, ports []int) *way {
 	if _, port, err := netaddr.SplitPort(n.RendezvousBind); err == nil && w.unsure {
 		w.ports, w.unsure = []int{port}, false
 	}
-	host, settled := cmp.Or(job.Master, job.SlurmNode), job.Master != ""
+	host, settled := cmp.Or(job.Hints.Master, job.Hints.SlurmNode), job.Hints.Master != ""
 	if isOwnName(job, host) {
 		host, _, _ = net.SplitHostPort(here(n.BindAddress, 0))
 		settled = true
@@ -145,7 +146,12 @@ func atHost(job driver.Job, n driver.Network, ports []int) *way {
 }
 
 // keyed returns a secret for this job alone, as a user may give one to many.
-func keyed(job driver.Job) string { return job.Secret + "\n" + job.Key }
+func keyed(job driver.Job) string {
+	if job.Hosted || job.Hints.Key == "" {
+		return job.Secret
+	}
+	return job.Secret + "\n" + job.Hints.Key
+}
 
 // portsFor returns a few ports that follow from a key. By default they lie below
 // those that the kernel and Kubernetes hand out.

@@ -23,6 +23,9 @@ const (
 	// A silent address must not keep Join from asking the others again. So tries
 	// are cut short, each later than the last, which lets a slow server answer.
 	firstPatience, lastPatience = time.Second, 32 * time.Second
+
+	// strangerGrace lets another job's meeting pass without a word.
+	strangerGrace = 2 * time.Second
 )
 
 // An Option changes how [Join] behaves.
@@ -41,6 +44,9 @@ func Find(unsure bool, find func(context.Context) (addr, secret string, err erro
 	return func(j *joiner) { j.unsure, j.find = unsure, find }
 }
 
+// OnWrongSecret has Join call warn, once, if it keeps trying although what answers has another secret.
+func OnWrongSecret(warn func(error)) Option { return func(j *joiner) { j.warn = warn } }
+
 type joiner struct {
 	addr, secret string
 	rank, size   int
@@ -48,6 +54,8 @@ type joiner struct {
 	unsure       bool
 	find         func(context.Context) (addr, secret string, err error)
 	patience     time.Duration
+	warn         func(error)
+	refusedSince time.Time
 }
 
 // Join takes part in the next round of the server at addr, and returns when the
@@ -97,6 +105,7 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 		if ctx.Err() == nil || unreachable == nil {
 			unreachable = err
 		}
+		j.noteRefusal(err)
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -105,6 +114,18 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 			}
 			return Round{}, fmt.Errorf("%s was not reachable (%w): %w", j.name(), unreachable, ctx.Err())
 		}
+	}
+}
+
+func (j *joiner) noteRefusal(err error) {
+	switch {
+	case j.warn == nil || !errors.Is(err, wire.ErrSecret):
+		j.refusedSince = time.Time{}
+	case j.refusedSince.IsZero():
+		j.refusedSince = time.Now()
+	case time.Since(j.refusedSince) >= strangerGrace:
+		j.warn(err)
+		j.warn = nil
 	}
 }
 

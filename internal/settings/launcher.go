@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/hint"
 	"github.com/kolo-go/kolo/internal/netaddr"
 )
 
@@ -58,8 +59,7 @@ func Launched() (Launch, error) {
 		Rendezvous: value(EnvRendezvous),
 		Hosted:     value(EnvLauncher) == "kolo",
 		Secret:     value(EnvSecret),
-		Master:     strings.Trim(value("MASTER_ADDR"), "[]"),
-		MasterPort: value("MASTER_PORT"),
+		Hints:      hint.Set{Master: strings.Trim(value("MASTER_ADDR"), "[]"), MasterPort: value("MASTER_PORT")},
 	}}
 	known, err := pickLauncher()
 	if known != nil && err == nil {
@@ -140,7 +140,7 @@ func (k *launcher) read(l *Launch) error {
 	case l.Rank >= l.Size:
 		return fmt.Errorf("%s=%d is not below %s=%d", rank, l.Rank, k.size, l.Size)
 	}
-	l.OneHost = local == l.Size
+	l.Hints.OneHost = local == l.Size
 	if k.describe == nil {
 		return nil
 	}
@@ -162,29 +162,29 @@ func describeHorovodrun(job *driver.Job) error {
 	if _, _, err := netaddr.SplitPort(addr); err != nil {
 		return fmt.Errorf("HOROVOD_GLOO_RENDEZVOUS_ADDR and HOROVOD_GLOO_RENDEZVOUS_PORT: %w", err)
 	}
-	job.Store, job.Key, job.Host = addr, key("HOROVOD_GLOO_RENDEZVOUS_PORT"), value("HOROVOD_HOSTNAME")
-	job.Master, job.MasterPort = "", ""
+	job.Hints.Store, job.Hints.Key, job.Host = addr, key("HOROVOD_GLOO_RENDEZVOUS_PORT"), value("HOROVOD_HOSTNAME")
+	job.Hints.Master, job.Hints.MasterPort = "", ""
 	return nil
 }
 
 func describeTorchrun(job *driver.Job) error {
 	// The count of restarts may differ between hosts, and the ranks of an earlier try are dead.
-	job.Key = key("TORCHELASTIC_RUN_ID", "MASTER_PORT")
+	job.Hints.Key = key("TORCHELASTIC_RUN_ID", "MASTER_PORT")
 	if strings.EqualFold(value("TORCHELASTIC_USE_AGENT_STORE"), "true") {
-		job.MasterPort = "" // torchrun's own store has it
+		job.Hints.MasterPort = "" // torchrun's own store has it
 	}
 	return nil
 }
 
 func describeOpenMPI(job *driver.Job) error {
 	// Open MPI 4's namespace has only 16 bits of chance, but its key for transports is random.
-	job.MPI, job.Key = true, key("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
+	job.MPI, job.Hints.Key = true, key("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
 	return nil
 }
 
 func describePMI(job *driver.Job) error {
 	job.MPI = true
-	if err := read("PMI_FD", &job.PMI, parseCount); err != nil {
+	if err := read("PMI_FD", &job.Hints.PMI, parseCount); err != nil {
 		return err
 	}
 	if value("MPI_LOCALNRANKS") == "" && number("SLURM_STEP_NUM_TASKS") == job.Size && number("SLURM_PROCID") == job.Rank {

@@ -69,7 +69,7 @@ func TestPrecedence(t *testing.T) {
 			setenv(t, env)
 			l, err := Launched()
 			require.NoError(t, err, env)
-			assert.Equal(t, w, want{l.Launcher, l.Rank, l.Size, l.MPI, l.OneHost}, env)
+			assert.Equal(t, w, want{l.Launcher, l.Rank, l.Size, l.MPI, l.Hints.OneHost}, env)
 		})
 	}
 }
@@ -93,12 +93,24 @@ func TestConflictsNameBothVariables(t *testing.T) {
 	}
 }
 
+func TestALoopbackMasterCountsOnlyInAStepOfOneNode(t *testing.T) {
+	for env, want := range map[string]string{
+		"MASTER_ADDR=localhost": "", "MASTER_ADDR=127.0.0.1": "", "MASTER_ADDR=n2": "n2",
+		"MASTER_ADDR=localhost SLURM_STEP_TASKS_PER_NODE=2": "localhost",
+	} {
+		setenv(t, step+env)
+		l, err := Launched()
+		require.NoError(t, err)
+		assert.Equal(t, want, l.Hints.Master, env)
+	}
+}
+
 func TestTorchrunsPortIsFreeOnlyWithoutItsStore(t *testing.T) {
 	for store, want := range map[string]string{"True": "", "False": "29500"} {
 		setenv(t, torch+"MASTER_ADDR=a MASTER_PORT=29500 TORCHELASTIC_USE_AGENT_STORE="+store)
 		l, err := Launched()
 		require.NoError(t, err)
-		assert.Equal(t, want, l.MasterPort)
+		assert.Equal(t, want, l.Hints.MasterPort)
 	}
 }
 

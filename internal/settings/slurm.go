@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/netaddr"
 )
 
 const mostNodes = 1_000_000
@@ -17,11 +18,14 @@ func describeSrun(job *driver.Job) error {
 	var nodes nodeList
 	var busiest int
 	err := errors.Join(read("SLURM_STEP_NODELIST", &nodes, parseNodeList), read("SLURM_STEP_TASKS_PER_NODE", &busiest, parseTasks))
-	job.Key, job.Host = key("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"), value("SLURMD_NODENAME")
-	job.OneHost = busiest == job.Size || busiest == 0 && nodes.count == 1
-	job.SlurmNode = nodes.first
+	job.Hints.Key, job.Host = key("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"), value("SLURMD_NODENAME")
+	job.Hints.OneHost = busiest == job.Size || busiest == 0 && nodes.count == 1
+	job.Hints.SlurmNode = nodes.first
+	if !job.Hints.OneHost && netaddr.IsLoopback(job.Hints.Master) {
+		job.Hints.Master = "" // a script's default, which the other nodes would take for themselves
+	}
 	if job.Rank == 0 && number("SLURM_NODEID") > 0 {
-		job.SlurmNode = "" // the others would look for it in vain
+		job.Hints.SlurmNode = "" // the others would look for it in vain
 	}
 	return err
 }

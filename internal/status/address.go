@@ -48,10 +48,10 @@ func digest(text string) string {
 
 // jobKey returns what this host's ranks of one job have in common. The secret is no part of it.
 func jobKey(job driver.Job) string {
-	key := fmt.Sprintln(os.Geteuid(), job.Size, job.Key, job.Rendezvous, job.MasterPort, job.Store)
+	key := fmt.Sprintln(os.Geteuid(), job.Size, job.Hints.Key, job.Rendezvous, job.Hints.Master, job.Hints.MasterPort, job.Hints.Store)
 	// MPICH's launcher names no job, but one process made the sockets of all ranks of a host.
-	if job.Key == "" && job.PMI > 0 {
-		if _, pid, err := peerOf(job.PMI); err == nil {
+	if job.Hints.Key == "" && job.Hints.PMI > 0 {
+		if _, pid, err := peerOf(job.Hints.PMI); err == nil {
 			key += strconv.Itoa(pid)
 		}
 	}
