@@ -3,10 +3,10 @@ package spawn
 import (
 	"maps"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
+
+	"github.com/kolo-go/kolo/internal/place"
 )
 
 // ownMaxProcs repeats a GOMAXPROCS that a launcher set, so that a nested launcher
@@ -44,18 +44,9 @@ func (env environment) list() []string {
 	return vars
 }
 
-// hostsOwn matches the variables that belong to the launcher's host or login.
-var hostsOwn = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^(` +
-		`BASH_FUNC_.*|OLDPWD|PWD|SHLVL|_|HOME|USER|LOGNAME|SHELL|MAIL|HOSTNAME|TMPDIR|` +
-		`SSH_.*|DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR|XDG_SESSION_.*|DBUS_SESSION_BUS_ADDRESS|KRB5CCNAME|` +
-		`.*CUDA_VISIBLE_DEVICES|HOROVOD_SECRET_KEY|` +
-		`KOLO_(HOST|BIND_ADDR|ADVERTISE_ADDR|RENDEZVOUS_BIND|SECRET_FILE))$`)
-})
-
 // forAnotherHost leaves out what a rank there must take from its own login.
 func (env environment) forAnotherHost() environment {
-	maps.DeleteFunc(env, func(name, _ string) bool { return hostsOwn().MatchString(name) })
+	maps.DeleteFunc(env, func(name, _ string) bool { return place.StaysBehind(name) })
 	return env
 }
 

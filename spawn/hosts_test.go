@@ -44,17 +44,18 @@ func TestRanksOnOtherHosts(t *testing.T) {
 	t.Setenv("FORWARDED", "a 'b' $c\n\xff")
 	t.Setenv("CUDA_VISIBLE_DEVICES", "3")
 	t.Setenv("HOME", "/home/here")
+	t.Setenv("PMIX_NAMESPACE", "outer")
 	hosts := WithHosts(Host{"a.invalid", 1}, Host{"localhost", 2}, Host{"c.invalid", 9})
 	results, err := getenv.Run(t.Context(), 5, strings.Fields(`KOLO_HOST HOROVOD_HOSTNAME HOROVOD_RANK HOROVOD_SIZE KOLO_LOCAL_RANK
-		HOROVOD_LOCAL_RANK HOROVOD_LOCAL_SIZE HOROVOD_CROSS_RANK HOROVOD_CROSS_SIZE HOME CUDA_VISIBLE_DEVICES KOLO_SPAWN_AGENT FORWARDED`),
+		HOROVOD_LOCAL_RANK HOROVOD_LOCAL_SIZE HOROVOD_CROSS_RANK HOROVOD_CROSS_SIZE HOME CUDA_VISIBLE_DEVICES PMIX_NAMESPACE KOLO_SPAWN_AGENT FORWARDED`),
 		hosts, standIn(`[ $0 != localhost ] || exit`))
 	require.NoError(t, err)
 	for rank, want := range []string{
-		"a.invalid a.invalid 0 5 0 0 1 0 3 /home/there ",
-		"localhost localhost 1 5 0 0 2 1 3 /home/here 3",
-		"localhost localhost 2 5 1 1 2 0 2 /home/here 3",
-		"c.invalid c.invalid 3 5 0 0 2 2 3 /home/there ",
-		"c.invalid c.invalid 4 5 1 1 2 1 2 /home/there ",
+		"a.invalid a.invalid 0 5 0 0 1 0 3 /home/there  ",
+		"localhost localhost 1 5 0 0 2 1 3 /home/here 3 outer",
+		"localhost localhost 2 5 1 1 2 0 2 /home/here 3 outer",
+		"c.invalid c.invalid 3 5 0 0 2 2 3 /home/there  ",
+		"c.invalid c.invalid 4 5 1 1 2 1 2 /home/there  ",
 	} {
 		assert.Equal(t, want+"  a 'b' $c\n\xff", results[rank].Value)
 	}

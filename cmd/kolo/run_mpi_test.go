@@ -47,12 +47,12 @@ func TestRunThroughMPI(t *testing.T) {
 			ssh := saveFile(t, "ssh", "#!/bin/sh\n"+`echo "$*" >>"$0.calls"; until [ "$1" = 127.0.0.2 ]; do shift; done; shift
 mkdir "$TMPDIR/remote"; exec env -i PATH="$PATH" TMPDIR="$TMPDIR/remote" sh -c "$*"`)
 			l := throughMPI(t, family.mpirun, "-np 3 --verbose --cache-capacity 7 -p 2222 --remote-shell "+ssh,
-				"sh", "-c", `echo "$OWN,$FROM_ARGS,$HOROVOD_CACHE_CAPACITY,$1"; echo "$KOLO_SECRET" >"$0.secret"; exec "$0"`, hello, "c $d")
-			l.Env = append(l.Env, "OWN=private value", "KOLO_RANK=5", "KOLO_WORLD_SIZE=9", "HOROVOD_SIZE=9")
+				"sh", "-c", `echo "$OWN,$FROM_ARGS,$HOROVOD_CACHE_CAPACITY,$1,$KRB5CCNAME"; echo "$KOLO_SECRET" >"$0.secret"; exec "$0"`, hello, "c $d")
+			l.Env = append(l.Env, "OWN=private value", "KRB5CCNAME=this login's", "KOLO_RANK=5", "KOLO_WORLD_SIZE=9", "HOROVOD_SIZE=9")
 			printed := l.succeed()
-			for rank := range 3 {
+			for rank, login := range []string{"this login's", "this login's", ""} {
 				tag := fmt.Sprintf(family.tag, rank)
-				assert.Contains(t, printed, tag+"private value,a b,7,c $d\n")
+				assert.Contains(t, printed, tag+"private value,a b,7,c $d,"+login+"\n")
 				assert.Contains(t, printed, fmt.Sprintf("rank %d of 3 has the sums [3 3]\n", rank))
 			}
 			commandLines := l.stderr.String() + readFile(t, ssh+".calls")

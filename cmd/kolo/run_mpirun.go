@@ -12,6 +12,7 @@ import (
 
 	"github.com/kolo-go/kolo/internal/hosts"
 	"github.com/kolo-go/kolo/internal/keeper"
+	"github.com/kolo-go/kolo/internal/place"
 )
 
 // mpirun is the launcher of Open MPI, or else of MPICH's family.
@@ -20,13 +21,7 @@ type mpirun struct {
 	openMPI bool
 }
 
-var (
-	variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-
-	// notForwarded are the variables that belong to one host or shell, or that mpirun sets.
-	notForwarded = regexp.MustCompile(`^(OLDPWD|HOSTNAME|.*CUDA_VISIBLE_DEVICES|(BASH_FUNC|SSH|OMPI_COMM|PMI|PMIX)_.*|` +
-		`KOLO_(HOST|BIND_ADDR|ADVERTISE_ADDR|RENDEZVOUS_BIND|SECRET_FILE))$`)
-)
+var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // process returns mpirun's command line for a job. Variables appear on it by name only.
 func (m mpirun) process(j *runJob, env []string) (p keeper.Process, err error) {
@@ -38,7 +33,7 @@ func (m mpirun) process(j *runJob, env []string) (p keeper.Process, err error) {
 		slots = append(slots, fmt.Sprint(h.Name, ":", h.Slots))
 	}
 	for _, v := range env {
-		if name, _, _ := strings.Cut(v, "="); slices.Contains(j.assigned, v) || variableName.MatchString(name) && !notForwarded.MatchString(name) {
+		if name, _, _ := strings.Cut(v, "="); slices.Contains(j.assigned, v) || variableName.MatchString(name) && !place.StaysBehind(name) {
 			names = append(names, name)
 		}
 	}
