@@ -21,11 +21,11 @@ import (
 	"github.com/kolo-go/kolo/internal/settings"
 )
 
-// spin prints a line once the ranks have met, and reduces until that fails.
-var spin = Register("spin", func(ctx context.Context, _ none) (none, error) {
+// spin prints a line once the ranks have met, and returns the time at which a barrier fails.
+var spin = Register("spin", func(ctx context.Context, _ none) (int64, error) {
 	m, err := distributed.Init(ctx)
 	if err != nil {
-		return none{}, err
+		return 0, err
 	}
 	defer m.Close() //nolint:errcheck // the model has failed
 	fmt.Println(os.Getenv(settings.EnvSecret))
@@ -33,14 +33,11 @@ var spin = Register("spin", func(ctx context.Context, _ none) (none, error) {
 		time.Sleep(10 * time.Millisecond)
 		err = m.Barrier(ctx)
 	}
-	return none{}, err
+	return time.Now().UnixNano(), err
 })
 
-// TestConformanceAsRank is what TestCluster runs on each rank.
-func TestConformanceAsRank(t *testing.T) {
-	if os.Getenv("SPAWN_TEST_CONFORMANCE") == "" {
-		t.Skip("for the ranks of TestCluster")
-	}
+// conformAsRank is what TestCluster runs on each rank.
+func conformAsRank(t *testing.T) {
 	conformance.Run(t, func(ctx context.Context, size int) ([]distributed.ComputationModel, error) {
 		if strconv.Itoa(size) != os.Getenv(settings.EnvWorldSize) {
 			return nil, distributed.ErrUnsupported
@@ -50,13 +47,9 @@ func TestConformanceAsRank(t *testing.T) {
 	})
 }
 
-func TestCluster(t *testing.T) {
-	if !clustertest.Enter(t) {
-		return
-	}
-	c := clustertest.New(t, "a", "b", "c")
-	ssh, uneven := WithRemoteShell(c.SSH()...), WithHosts(Host{"a", 2}, Host{"b", 4}, Host{"c", 1})
-	step := func(name string, f func(t *testing.T)) {
+// steps returns a function that runs a subtest, after which nothing may be left on any host.
+func steps(t *testing.T, c *clustertest.Cluster) func(name string, f func(t *testing.T)) {
+	return func(name string, f func(t *testing.T)) {
 		t.Run(name, func(t *testing.T) {
 			f(t)
 			assert.EventuallyWithT(t, func(t *assert.CollectT) {
@@ -67,26 +60,45 @@ func TestCluster(t *testing.T) {
 			}, 20*time.Second, 10*time.Millisecond, "nothing is left")
 		})
 	}
+}
+
+// build compiles one of the module's commands into a directory of its own.
+func build(t *testing.T, pkg string) string {
+	path := filepath.Join(t.TempDir(), filepath.Base(pkg))
+	out, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s", "-o", path, "../"+pkg).CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return path
+}
+
+func TestCluster(t *testing.T) {
+	if os.Getenv("SPAWN_TEST_CONFORMANCE") != "" {
+		conformAsRank(t)
+		return
+	}
+	if t.Parallel(); !clustertest.Enter(t) {
+		return
+	}
+	c := clustertest.New(t, "a", "b", "c")
+	ssh, uneven := WithRemoteShell(c.SSH()...), WithHosts(Host{"a", 2}, Host{"b", 4}, Host{"c", 1})
+	step := steps(t, c)
 
 	step("conformance", func(t *testing.T) {
 		var out bytes.Buffer
-		err := Command(t.Context(), 7, []string{os.Args[0], "-test.run=^TestConformanceAsRank$", "-test.v"}, ssh, uneven,
+		err := Command(t.Context(), 7, []string{os.Args[0], "-test.run=^TestCluster$", "-test.v"}, ssh, uneven,
 			WithEnv("SPAWN_TEST_CONFORMANCE=1"), WithOutput(&out, &out))
 		require.NoError(t, err, "%s", &out)
-		assert.Equal(t, 7, strings.Count(out.String(), "--- PASS: TestConformanceAsRank/world=7/Ops "), "%s", &out)
+		assert.Equal(t, 7, strings.Count(out.String(), "--- PASS: TestCluster/world=7/Ops "), "%s", &out)
 	})
 
 	step("digits, copied to a host that lacks it and the agent", func(t *testing.T) {
-		digits := filepath.Join(t.TempDir(), "digits")
-		built, err := exec.Command("go", "build", "-ldflags=-s", "-o", digits, "../examples/digits").CombinedOutput()
-		require.NoError(t, err, "%s", built)
+		digits := build(t, "examples/digits")
 		var out bytes.Buffer
 		run := func(opts ...Option) error {
 			return Command(t.Context(), 4, []string{digits}, append(opts, ssh,
 				WithHosts(Host{"a", 2}, Host{"b", 1}, Host{"c", 1}), WithOutput(&out, &out))...)
 		}
 		c.Hosts["b"].Hide(t, filepath.Dir(digits))
-		err = run()
+		err := run()
 		assert.ErrorContains(t, err, "host b: it lacks "+digits)
 		assert.Equal(t, 127, ExitCode(err))
 
@@ -160,7 +172,7 @@ func TestCluster(t *testing.T) {
 			}
 			results, err := spin.Run(t.Context(), 7, none{}, ssh, uneven, patient,
 				WithEnv(fmt.Sprint("KOLO_PEER_TIMEOUT=", peerTimeout)), WithTags(false), WithOutput(out, nil))
-			t.Logf("after %v: %v", time.Since(struck), err)
+			t.Logf("rank 0 knew after %v, and the job ended after %v: %v", time.Unix(0, results[0].Value).Sub(struck), time.Since(struck), err)
 			assert.Less(t, time.Since(struck), bound)
 			assert.Equal(t, fault.host, blamed(t, err).Host)
 			assert.ErrorContains(t, err, "lost host "+fault.host)

@@ -64,7 +64,7 @@ func WithStdin(f *os.File) Option { return func(c *config) { c.stdin = f } }
 
 // WithOutput sends the ranks' lines to these writers instead of [os.Stdout] and
 // [os.Stderr]. Writes never overlap, so one writer can serve as both. A nil
-// writer discards.
+// writer discards. The loss of a host is also told on stderr, as soon as it is known.
 func WithOutput(stdout, stderr io.Writer) Option {
 	return func(c *config) { c.stdout, c.stderr = stdout, stderr }
 }

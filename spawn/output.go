@@ -122,6 +122,12 @@ func (j *job) forward(r *rank, from io.ReadCloser, stream string, w io.Writer, f
 	})
 }
 
+// reportLoss says at once that a host has gone. The job's error comes only when the
+// other ranks have ended, which may take the report period and the grace period.
+func (j *job) reportLoss(err error) {
+	j.copying.Go(func() { j.out.write(j.stderr, fmt.Appendf(nil, "kolo: %v\n", err)) })
+}
+
 // copyLines passes all of r to emit as whole lines, each starting with a tag. A
 // line ends at LF, CR or CRLF, and keeps its ending, so that progress bars work.
 // The last line gets an LF if it lacks one, as does a piece of an overlong line

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"syscall"
 	"time"
 
@@ -29,6 +30,7 @@ type peer struct {
 type note struct {
 	Ended   *ending  // to node 0
 	Failing bool     // from node 0: a rank has failed, so the report period begins
+	Lost    string   // from node 0: which launcher it has lost, and how
 	Stop    string   // why the job was stopped from outside
 	Done    *verdict // the sender's ranks are gone; from node 0, all are
 }
@@ -88,6 +90,8 @@ func (j *job) onNote(e peerEvent) {
 		}
 	case e.Failing:
 		j.beginReport()
+	case e.Lost != "":
+		j.reportLoss(errors.New(e.Lost))
 	case e.Stop != "":
 		if j.interruption == nil && j.stoppedBy == nil {
 			j.stoppedBy = errors.New(e.Stop)
@@ -116,12 +120,17 @@ func (j *job) onPeerLost(p *peer, err error) {
 	}
 	err = fmt.Errorf("lost node %d on host %s: %w", p.Node, p.Host, err)
 	if !j.leads() {
+		j.reportLoss(err)
 		j.verdict = err
 		j.beginReport()
 		return
 	}
+	if slices.ContainsFunc(p.ranks, (*rank).unsettled) {
+		j.reportLoss(err)
+		j.tell(note{Lost: err.Error()})
+	}
 	for _, r := range p.ranks {
-		if r.ended.IsZero() {
+		if r.unsettled() {
 			j.onLost(r, err)
 		}
 	}

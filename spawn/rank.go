@@ -69,6 +69,8 @@ func (r *rank) readReport(packed []byte) {
 	}
 }
 
+func (r *rank) unsettled() bool { return r.ended.IsZero() }
+
 func (r *rank) lostPeer() bool {
 	_, ok := errors.AsType[*distributed.PeerError](r.err)
 	return ok

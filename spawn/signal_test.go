@@ -24,6 +24,10 @@ const asLauncher = "SPAWN_TEST_LAUNCHER"
 
 // launcherMain is a launcher that a test can signal, or start on another host.
 func launcherMain(kind string, args []string) {
+	if kind == "stuck" {
+		fmt.Println(stuckRank())
+		os.Exit(1)
+	}
 	if kind == "node" {
 		node, _ := strconv.Atoi(args[0])
 		n, _ := strconv.Atoi(args[1])
@@ -44,9 +48,10 @@ type launcher struct {
 	lines *bufio.Reader
 }
 
-func startLauncher(t *testing.T, kind, script, login string) launcher {
+func startLauncher(t *testing.T, kind, script, login string, env ...string) launcher {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], script, login)
 	cmd.Env = append(os.Environ(), asLauncher+"="+kind, "KOLO_BIND_ADDR=127.0.0.1", "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(cmd.Env, env...)
 	out, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
@@ -127,8 +132,8 @@ func TestEndingThreadsKillNoRankAndNoShell(t *testing.T) {
 }
 
 func TestRemoteRanksDieWhenTheLauncherFallsSilent(t *testing.T) {
-	t.Setenv("KOLO_PEER_TIMEOUT", "1s")
-	l := startLauncher(t, "hosts", `echo $$; exec sleep 1000`, "")
+	t.Parallel()
+	l := startLauncher(t, "hosts", `echo $$; exec sleep 1000`, "", "KOLO_PEER_TIMEOUT=1s")
 	pids := l.two(t)
 	l.signal(t, syscall.SIGSTOP)
 	awaitEnd(t, pids)
@@ -137,10 +142,10 @@ func TestRemoteRanksDieWhenTheLauncherFallsSilent(t *testing.T) {
 }
 
 func TestSignalsReachRemoteRanksAndASuspendedJobResumes(t *testing.T) {
-	t.Setenv("KOLO_PEER_TIMEOUT", "1s")
+	t.Parallel()
 	agents := filepath.Join(t.TempDir(), "agents")
 	l := startLauncher(t, "hosts", `trap 'echo usr1' USR1; trap 'echo saved; exit' TERM; echo up; while :; do sleep 0.05; done`,
-		`echo -$$ >>'`+agents+`'`) // the agent is in its shell's process group
+		`echo -$$ >>'`+agents+`'`, "KOLO_PEER_TIMEOUT=1s") // the agent is in its shell's process group
 	l.two(t)
 	// Ctrl-Z reaches the launcher alone, and a scheduler stops every host.
 	for sig, pids := range map[syscall.Signal][]int{

@@ -139,6 +139,8 @@ func (j *job) onSiteEnded(s *site, err error) {
 	}
 	if err != nil && j.started < len(j.own) {
 		j.interrupt(err, syscall.SIGTERM)
+	} else if err != nil && s.host != "" && slices.ContainsFunc(s.ranks, (*rank).unsettled) {
+		j.reportLoss(err)
 	}
 	for _, r := range s.ranks {
 		if !r.running {
@@ -146,7 +148,7 @@ func (j *job) onSiteEnded(s *site, err error) {
 		}
 		r.running = false
 		j.running--
-		if err != nil && r.ended.IsZero() {
+		if err != nil && r.unsettled() {
 			j.onLost(r, err)
 		}
 	}

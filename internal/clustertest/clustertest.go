@@ -21,7 +21,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -31,6 +30,9 @@ import (
 
 // Addr is the address of the test's own process in the cluster. The hosts follow it.
 const Addr = subnet + "1"
+
+// Port is where every sshd listens.
+const Port = "2222"
 
 const (
 	subnet = "10.77.0."
@@ -46,9 +48,6 @@ func Enter(t *testing.T) bool {
 	t.Helper()
 	if os.Getenv(inside) != "" {
 		return true
-	}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		t.Skip("too slow under the race detector")
 	}
 	if runtime.GOOS != "linux" || os.Geteuid() != 0 {
 		t.Skip("making network namespaces needs root on Linux")
@@ -114,14 +113,15 @@ for key in user host; do ssh-keygen -q -t ed25519 -N '' -f "$1/$key"; done`, c.d
 		known += h.Addr + " " + string(key)
 	}
 	c.write(t, "known_hosts", known)
-	c.write(t, "ssh_config", config+fmt.Sprintf(`Host *
-IdentityFile "%[1]s/user"
+	config += fmt.Sprintf(`Host *
 IdentitiesOnly yes
 IdentityAgent none
 UserKnownHostsFile "%[1]s/known_hosts"
 GlobalKnownHostsFile /dev/null
 KexAlgorithms curve25519-sha256
-`, c.dir))
+`, c.dir)
+	c.write(t, "bare_config", config+"IdentityFile none\n")
+	c.write(t, "ssh_config", config+fmt.Sprintf("Port %s\nIdentityFile %q\n", Port, c.Key()))
 	return c
 }
 
@@ -134,11 +134,12 @@ func (c *Cluster) write(t *testing.T, name, text string) string {
 func (c *Cluster) start(t *testing.T, h *Host, port string) {
 	config := c.write(t, "sshd_config."+h.Name, fmt.Sprintf(`HostKey "%[1]s/host"
 AuthorizedKeysFile "%[1]s/user.pub"
+Port %[3]s
 StrictModes no
 PermitUserRC no
 PidFile none
 SetEnv "HOME=%[1]s" "TMPDIR=%[2]s"
-`, c.dir, h.TempDir))
+`, c.dir, h.TempDir, Port))
 	log, logger, err := os.Pipe()
 	require.NoError(t, err)
 	h.init = command(isolate, shell(`hostname $1; mount -t tmpfs run /run; mkdir /run/sshd; exec `+sshd+` -D -e -f "$2"`, h.Name, config).Args...)
@@ -159,6 +160,14 @@ SetEnv "HOME=%[1]s" "TMPDIR=%[2]s"
 func (c *Cluster) SSH(options ...string) []string {
 	return append([]string{"ssh", "-F", filepath.Join(c.dir, "ssh_config")}, options...)
 }
+
+// BareSSH is like [Cluster.SSH], but has yet to be given [Port] and [Cluster.Key].
+func (c *Cluster) BareSSH() []string {
+	return []string{"ssh", "-F", filepath.Join(c.dir, "bare_config")}
+}
+
+// Key returns the file of the key that the hosts accept.
+func (c *Cluster) Key() string { return filepath.Join(c.dir, "user") }
 
 // Command returns a command that runs with the host's name, network and mounts.
 func (h *Host) Command(argv ...string) *exec.Cmd {

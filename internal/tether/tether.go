@@ -189,15 +189,21 @@ func (n noting) Read(p []byte) (int, error) {
 // watch counts silence in ticks that this process ran, so that a job that is
 // suspended whole resumes unharmed.
 func (t *Tether[T]) watch() {
-	var silence time.Duration
+	var silence, period time.Duration
+	ticker := time.NewTicker(maxTick) // unlike a timer for each tick, it does not add up its delays
+	defer ticker.Stop()
 	for {
 		timeout, tick := time.Duration(t.timeout.Load()), maxTick
 		if timeout > 0 {
 			tick = min(max(timeout/20, minTick), maxTick)
 		}
+		if tick != period {
+			period = tick
+			ticker.Reset(tick)
+		}
 		t.nudge()
 		select {
-		case <-time.After(tick):
+		case <-ticker.C:
 		case <-t.done:
 			return
 		}

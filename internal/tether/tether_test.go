@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -46,6 +47,24 @@ func TestSilenceEndsIt(t *testing.T) {
 	a, _ := pipe(t)
 	_, err := New[int](a, a, 20*time.Millisecond).Receive()
 	assert.EqualError(t, err, "it has been silent for 20ms")
+}
+
+func TestSilenceIsFoundWithinTheTimeout(t *testing.T) {
+	for _, timeout := range []time.Duration{100 * time.Millisecond, 2 * time.Second, 10700 * time.Millisecond, 30 * time.Second} {
+		for _, last := range []time.Duration{1, timeout / 33, timeout / 2} {
+			synctest.Test(t, func(t *testing.T) {
+				a, b := pipe(t)
+				end := New[int](a, io.Discard, timeout)
+				time.Sleep(last)
+				_, err := b.Write(make([]byte, 8))
+				require.NoError(t, err)
+				heard := time.Now()
+				<-end.Done()
+				assert.Less(t, time.Since(heard), timeout)
+				assert.GreaterOrEqual(t, time.Since(heard), timeout*9/10)
+			})
+		}
+	}
 }
 
 func FuzzReadMessage(f *testing.F) {
