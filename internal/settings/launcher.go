@@ -179,7 +179,15 @@ func describeTorchrun(job *driver.Job) error {
 func describeOpenMPI(job *driver.Job) error {
 	// Open MPI 4's namespace has only 16 bits of chance, but its key for transports is random.
 	job.MPI, job.Hints.Key = true, key("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports")
+	dropLoopbackMaster(&job.Hints)
 	return nil
+}
+
+// dropLoopbackMaster ignores a script's default in a job of several hosts, each of which would take it for itself.
+func dropLoopbackMaster(h *hint.Set) {
+	if !h.OneHost && netaddr.IsLoopback(h.Master) {
+		h.Master = ""
+	}
 }
 
 func describePMI(job *driver.Job) error {

@@ -93,12 +93,14 @@ func TestConflictsNameBothVariables(t *testing.T) {
 	}
 }
 
-func TestALoopbackMasterCountsOnlyInAStepOfOneNode(t *testing.T) {
+func TestALoopbackMasterCountsOnlyOnOneHost(t *testing.T) {
 	for env, want := range map[string]string{
-		"MASTER_ADDR=localhost": "", "MASTER_ADDR=127.0.0.1": "", "MASTER_ADDR=n2": "n2",
-		"MASTER_ADDR=localhost SLURM_STEP_TASKS_PER_NODE=2": "localhost",
+		step + "MASTER_ADDR=localhost":                                 "",
+		step + "MASTER_ADDR=n2":                                        "n2",
+		step + "MASTER_ADDR=localhost SLURM_STEP_TASKS_PER_NODE=2":     "localhost",
+		openMPI + "MASTER_ADDR=127.0.0.1 OMPI_COMM_WORLD_LOCAL_SIZE=2": "",
 	} {
-		setenv(t, step+env)
+		setenv(t, env)
 		l, err := Launched()
 		require.NoError(t, err)
 		assert.Equal(t, want, l.Hints.Master, env)

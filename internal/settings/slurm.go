@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/kolo-go/kolo/distributed/driver"
-	"github.com/kolo-go/kolo/internal/netaddr"
 )
 
 const mostNodes = 1_000_000
@@ -21,9 +20,7 @@ func describeSrun(job *driver.Job) error {
 	job.Hints.Key, job.Host = key("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"), value("SLURMD_NODENAME")
 	job.Hints.OneHost = busiest == job.Size || busiest == 0 && nodes.count == 1
 	job.Hints.SlurmNode = nodes.first
-	if !job.Hints.OneHost && netaddr.IsLoopback(job.Hints.Master) {
-		job.Hints.Master = "" // a script's default, which the other nodes would take for themselves
-	}
+	dropLoopbackMaster(&job.Hints)
 	if job.Rank == 0 && number("SLURM_NODEID") > 0 {
 		job.Hints.SlurmNode = "" // the others would look for it in vain
 	}
