@@ -89,6 +89,12 @@ func TestClusterUnderKoloRun(t *testing.T) {
 		}
 	})
 
+	step("a port range before the command", func(t *testing.T) {
+		out, status := run(t, "", "KOLO_PORT_RANGE=2000-2009", "printenv", "KOLO_RENDEZVOUS").finish()
+		assert.Zero(t, status)
+		assert.Contains(t, out, clustertest.Addr+":200")
+	})
+
 	step("an interface that is not there", func(t *testing.T) {
 		out, status := run(t, "--network-interfaces switch", stuck...).finish()
 		assert.Equal(t, 1, status)

@@ -115,6 +115,12 @@ func TestHostThatDoesNotStart(t *testing.T) {
 	err := Command(t.Context(), 1, []string{"no-such-program"}, hosts, standIn(""))
 	assert.ErrorContains(t, err, "host a.invalid: it lacks no-such-program")
 	assert.Equal(t, 127, ExitCode(err))
+
+	for _, unfit := range []string{"./doc.go", "./gpus"} {
+		err = Command(t.Context(), 1, []string{unfit}, hosts, standIn(""))
+		assert.EqualError(t, err, `rank 0 on a.invalid failed: cannot start "`+unfit+`": permission denied`)
+		assert.Equal(t, 126, ExitCode(err))
+	}
 }
 
 func awaitTwoLines(ctx context.Context, file string) string {

@@ -46,6 +46,9 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	if err := j.complete(); err != nil {
 		return usageError(cmd, err)
 	}
+	if err := j.adoptSettings(); err != nil {
+		return usageError(cmd, err)
+	}
 	n, err := j.countRanks()
 	if err != nil {
 		return fmt.Errorf("choosing the number of ranks: %w", err)

@@ -77,6 +77,19 @@ func isAssignment(word string) bool {
 // environment returns the variables of the flags, and then those that the command line assigns.
 func (j *runJob) environment() []string { return append(j.variables(), j.assigned...) }
 
+// adoptSettings makes the launcher obey those of Kolo's settings that the command line
+// assigns. Otherwise its rendezvous would listen outside the ranks' KOLO_PORT_RANGE, say.
+func (j *runJob) adoptSettings() error {
+	for _, v := range j.assigned {
+		if name, value, _ := strings.Cut(v, "="); strings.HasPrefix(name, "KOLO_") {
+			if err := os.Setenv(name, value); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func (j *runJob) checkNodes() error {
 	nodes := j.whole("nnodes")
 	_, _, noPort := net.SplitHostPort(j.flagValues["master-addr"])

@@ -59,7 +59,7 @@ ip link add name one type veth peer name two`
 		t.Skipf("needs namespaces, iproute2, nftables and openssh-server: %v: %s", err, out)
 	}
 	cmd := command(isolate, os.Args[0], "-test.run=^"+regexp.QuoteMeta(t.Name())+"$", "-test.v", "-test.timeout=4m")
-	cmd.Env = append(os.Environ(), inside+"=1")
+	cmd.Env = append(os.Environ(), inside+"=1", "GORACE=atexit_sleep_ms=0")
 	out, err := cmd.CombinedOutput()
 	t.Logf("%s", out)
 	require.NoError(t, err)
@@ -138,7 +138,7 @@ Port %[3]s
 StrictModes no
 PermitUserRC no
 PidFile none
-SetEnv "HOME=%[1]s" "TMPDIR=%[2]s"
+SetEnv "HOME=%[1]s" "TMPDIR=%[2]s" GORACE=atexit_sleep_ms=0
 `, c.dir, h.TempDir, Port))
 	log, logger, err := os.Pipe()
 	require.NoError(t, err)

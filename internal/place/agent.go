@@ -106,6 +106,9 @@ func (a *agent) find() (string, error) {
 	if err == nil && (a.Sum == "" || !strings.Contains(a.Args[0], "/") || hasSum(path, a.Sum)) {
 		return path, nil
 	}
+	if a.Sum == "" && (errors.Is(err, syscall.EACCES) || errors.Is(err, syscall.EISDIR)) {
+		return a.Args[0], nil // it is there, and starting it says why it cannot run
+	}
 	if self, err := Executable(); err == nil && a.Sum != "" && hasSum(self, a.Sum) {
 		return self, nil
 	}
