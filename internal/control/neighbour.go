@@ -76,8 +76,12 @@ func (n *Node) drop(nb *neighbour) {
 	case n.vacancy <- struct{}{}:
 	default:
 	}
+	linger := lingerLimit
+	if nb.silence > 2*n.cfg.Tick { // it will not answer, and sends nothing that could go unread
+		linger = flushLimit
+	}
 	if nb.conn != nil {
-		_ = nb.conn.SetDeadline(time.Now().Add(lingerLimit))
+		_ = nb.conn.SetDeadline(time.Now().Add(linger))
 	}
 }
 

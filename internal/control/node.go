@@ -152,7 +152,7 @@ func (n *Node) beat() {
 		}
 		n.mu.Lock()
 		for nb := range n.neighbours {
-			if nb.silence += n.cfg.Tick; nb.silence > n.cfg.Timeout {
+			if nb.silence += n.cfg.Tick; nb.silence+n.cfg.Tick >= n.cfg.Timeout { // the next tick would be too late
 				n.declareLost(nb.rank, fmt.Sprintf("it was silent for %v", n.cfg.Timeout))
 			} else if nb.unsent == 0 {
 				nb.send(notice{})
