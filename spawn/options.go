@@ -33,6 +33,9 @@ type config struct {
 	copy         bool
 	startTimeout *time.Duration // nil for the default
 	node         *node
+
+	maxRespawns, maxRestarts int
+	elastic                  *Elastic
 }
 
 // WithEnv adds variables, each "NAME=value", to the environment that every rank
