@@ -42,6 +42,9 @@ const (
 
 var isolate = []string{"unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"}
 
+// The tools ip, tc and nft are in folders that PATH often lacks.
+func init() { _ = os.Setenv("PATH", os.Getenv("PATH")+":/usr/local/sbin:/usr/sbin:/sbin") }
+
 // Enter runs the calling top-level test again, alone, in namespaces of its own, and
 // reports whether this is that run. If not, the test has its result and must return.
 func Enter(t *testing.T) bool {
