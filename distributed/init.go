@@ -10,6 +10,7 @@ import (
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/cores"
 	"github.com/kolo-go/kolo/internal/registry"
+	"github.com/kolo-go/kolo/internal/rendezvous"
 	"github.com/kolo-go/kolo/internal/settings"
 )
 
@@ -29,6 +30,9 @@ func Backends() []string { return registry.Names() }
 // otherwise. With no launcher it is the serial model, rank 0 of 1. Init never
 // falls back: a backend that cannot start is an error, and so is a world whose
 // size is not the launcher's.
+//
+// Where Kolo's launcher replaces, adds or removes workers, each Init joins the
+// next generation of the job, and the launcher deals the rank and the size.
 func Init(ctx context.Context, opts ...Option) (ComputationModel, error) {
 	m, err := start(ctx, opts)
 	if err != nil {
@@ -37,7 +41,7 @@ func Init(ctx context.Context, opts ...Option) (ComputationModel, error) {
 	return m, nil
 }
 
-func start(ctx context.Context, opts []Option) (world *model, err error) {
+func start(ctx context.Context, opts []Option) (*model, error) {
 	if ctx == nil {
 		return nil, invalid("the context is nil")
 	}
@@ -45,16 +49,28 @@ func start(ctx context.Context, opts []Option) (world *model, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if c.job == nil {
+		if w, err := rendezvous.Self(ctx); err != nil {
+			return nil, invalid("%w", err)
+		} else if w != nil {
+			return c.startSeated(ctx, w)
+		}
+	}
 	launch, err := c.launch()
 	if err != nil {
 		return nil, err
 	}
-	c.Job = launch.Job
 	name := cmp.Or(c.Backend, backendFor(launch))
 	open := registry.Opener(name)
 	if open == nil {
 		return nil, missingBackend(name)
 	}
+	return c.connect(ctx, launch, name, open)
+}
+
+// connect opens the world of a job whose rank and size are known.
+func (c *config) connect(ctx context.Context, launch settings.Launch, name string, open driver.Opener) (world *model, err error) {
+	c.Job = launch.Job
 	if launch.Size > 1 {
 		cores.KeepTwoProcessors()
 	}

@@ -88,7 +88,8 @@ func (j *job) reportLoss(rank int) {
 	j.reported.Do(func() {
 		ctx, cancel := context.WithTimeout(j.ctx, 200*time.Millisecond)
 		defer cancel()
-		_ = rendezvous.ReportLoss(ctx, j.cfg.Job.Rendezvous, j.cfg.Job.Secret, j.rank) // only the launcher's last line depends on it
+		job := j.cfg.Job
+		_ = rendezvous.ReportLoss(ctx, job.Rendezvous, job.Secret, j.rank, rendezvous.Of(job.Hints.Generation)) // only the launcher's last line depends on it
 	})
 }
 

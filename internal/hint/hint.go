@@ -10,4 +10,5 @@ type Set struct {
 	SlurmNode          string // Slurm's name for rank 0's host
 	Store              string // the host:port of horovodrun's key-value store
 	PMI                int    // the descriptor of the launcher's PMI socket
+	Generation         uint64 // of the round that dealt the rank, if the membership can change
 }

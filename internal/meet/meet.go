@@ -73,7 +73,7 @@ func Join(ctx context.Context, cfg driver.Config, card func(*netaddr.Listener) (
 		l.Prefer(local.(*net.TCPAddr).IP.String())
 		l.Prefer(reached)
 		return card(l)
-	}, rendezvous.Hosted(job.Hosted), rendezvous.Find(w.unsure, func(ctx context.Context) (string, string, error) {
+	}, rendezvous.Hosted(job.Hosted), rendezvous.Of(job.Hints.Generation), rendezvous.Find(w.unsure, func(ctx context.Context) (string, string, error) {
 		p, err := find(ctx)
 		m.Secret = p.Secret
 		return p.Addrs, p.Secret, err

@@ -35,6 +35,9 @@ type Option func(*joiner)
 // any rank starts and outlives them all, so failing to reach it is final.
 func Hosted(byLauncher bool) Option { return func(j *joiner) { j.hosted = byLauncher } }
 
+// Of gives the generation of the [Seat] that the rank holds, or 0 if it needs none.
+func Of(generation uint64) Option { return func(j *joiner) { j.generation = generation } }
+
 // ErrNotPosted is what a [Find] function wraps while it should be asked again.
 var ErrNotPosted = errors.New("rank 0 has not left its address")
 
@@ -50,6 +53,7 @@ func OnWrongSecret(warn func(error)) Option { return func(j *joiner) { j.warn = 
 type joiner struct {
 	addr, secret string
 	rank, size   int
+	generation   uint64
 	hosted       bool
 	unsure       bool
 	find         func(context.Context) (addr, secret string, err error)
@@ -84,7 +88,7 @@ func Join(ctx context.Context, addr, secret string, rank, size int,
 		}
 		if err == nil {
 			local = conn.LocalAddr()
-			req := request{Rank: rank, Size: size}
+			req := request{Rank: rank, Size: size, Generation: j.generation}
 			if req.Card, err = cardOnce(); err != nil {
 				_ = conn.Close()
 				return Round{}, err
@@ -166,11 +170,15 @@ func (j *joiner) connect(ctx context.Context) (net.Conn, error) {
 
 // ReportLoss tells a launcher's server that rank has lost a peer. Should the rank
 // then fail, even before the peer has ended, the launcher will not take it for
-// the cause. It returns once the server knows.
-func ReportLoss(ctx context.Context, addr, secret string, rank int) error {
+// the cause. It returns once the server knows. Of the options, only [Of] matters.
+func ReportLoss(ctx context.Context, addr, secret string, rank int, opts ...Option) error {
+	var j joiner
+	for _, opt := range opts {
+		opt(&j)
+	}
 	conn, err := dial(ctx, addr, secret)
 	if err == nil {
-		_, err = exchange(ctx, conn, request{Rank: rank, Bystander: true})
+		_, err = exchange(ctx, conn, request{Rank: rank, Bystander: true, Generation: j.generation})
 	}
 	return err
 }

@@ -4,6 +4,10 @@
 // Ranks meet in rounds. A round completes when every rank has joined, and the
 // next begins. A rank sends one request on a connection and gets one reply. By
 // closing its side of the connection it withdraws, and is told who was absent.
+//
+// Where workers come and go, a round has two steps. First the launcher's server
+// deals each [Worker] a [Seat], over a connection that lasts. Then those ranks swap
+// cards as above, under the generation that they were dealt.
 package rendezvous
 
 import (
@@ -35,6 +39,9 @@ type request struct {
 	Rank, Size int
 	Card       []byte
 	Bystander  bool `json:",omitempty"` // a report of a loss, which joins no round
+
+	Generation uint64 `json:",omitempty"` // of the seat that gave Rank and Size
+	Worker     *hello `json:",omitempty"` // in place of all the above
 }
 
 // A reply with none of its first four fields set acknowledges a withdrawal.

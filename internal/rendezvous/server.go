@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kolo-go/kolo/internal/netaddr"
+	"github.com/kolo-go/kolo/internal/settings"
 	"github.com/kolo-go/kolo/internal/wire"
 )
 
@@ -18,17 +19,23 @@ const flushTimeout = 5 * time.Second
 // Server hosts the rounds of one job.
 type Server struct {
 	addr   string
-	size   int
 	conns  *wire.Server
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
 
 	mu         sync.Mutex
+	size       int
 	generation uint64
 	waiting    map[int]*guest
 	left       map[int]bool // ranks that withdrew from this round
 	exited     *ExitedError // the first rank to end
-	bystanders map[int]bool
+	bystanders map[int]bool // by id
+
+	// These are set by Manage. The fields above then follow the crew's latest round.
+	crew     *crew
+	sessions map[*worker]chan struct{} // nudged when a view may have changed
+	news     chan struct{}             // nudged when there may be an event
+	watching sync.WaitGroup
 }
 
 // A guest gets exactly one reply.
@@ -64,7 +71,8 @@ func Serve(l *netaddr.Listener, size int, secret string) *Server {
 func (s *Server) Addr() string { return s.addr }
 
 // Exited records that a rank's process has ended. The pending round and all
-// later ones fail at once with an [ExitedError] for the first such rank.
+// later ones fail at once with an [ExitedError] for the first such rank. It is not
+// for a server on which [Server.Manage] was called.
 func (s *Server) Exited(rank int, why string) { s.ExitedOn("", rank, why) }
 
 // ExitedOn is [Server.Exited] for a rank whose host is known.
@@ -77,7 +85,8 @@ func (s *Server) ExitedOn(host string, rank int, why string) {
 	s.answerAll(s.withAbsent(reply{Exited: s.exited}))
 }
 
-// Bystander reports whether a rank has called [ReportLoss].
+// Bystander reports whether a rank has called [ReportLoss]. After [Server.Manage]
+// it takes a worker's id, and covers that incarnation in the latest generation.
 func (s *Server) Bystander(rank int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -92,6 +101,7 @@ func (s *Server) Close() {
 	s.cancel()
 	s.mu.Unlock()
 	s.conns.Close()
+	s.watching.Wait()
 }
 
 func (s *Server) serve(conn net.Conn) {
@@ -107,6 +117,10 @@ func (s *Server) serve(conn net.Conn) {
 	if err != nil {
 		return
 	}
+	if req.Worker != nil {
+		s.attend(conn, *req.Worker)
+		return
+	}
 	g := &guest{req, make(chan reply, 1)}
 	s.join(g)
 	watcher.Go(func() {
@@ -120,8 +134,16 @@ func (s *Server) join(g *guest) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
+	case s.crew != nil && g.Generation == 0:
+		g.reply <- reply{Refused: "the job's membership can change, but its " + settings.EnvMembership + " does not say so"}
+	case s.crew != nil && (g.Generation != s.generation || s.crew.rounds == 0):
+		g.reply <- reply{Exited: errSuperseded}
 	case g.Bystander:
-		s.bystanders[g.Rank] = true
+		if s.crew == nil {
+			s.bystanders[g.Rank] = true
+		} else if members := s.crew.members; g.Rank >= 0 && g.Rank < len(members) && !members[g.Rank].ended {
+			s.bystanders[members[g.Rank].id] = true
+		}
 		g.reply <- reply{}
 	case s.ctx.Err() != nil:
 		g.reply <- s.withAbsent(reply{Closed: true})
@@ -148,7 +170,9 @@ func (s *Server) complete() {
 		round.Cards[rank] = g.Card
 	}
 	s.answerAll(reply{Round: round})
-	s.generation++
+	if s.crew == nil {
+		s.generation++
+	}
 	clear(s.left)
 }
 

@@ -17,6 +17,7 @@ import (
 // Launch is the job that this process belongs to, and how that is known.
 type Launch struct {
 	driver.Job
+	Membership
 	SizeVariable string // the variable that gave the size
 }
 
@@ -62,6 +63,9 @@ func Launched() (Launch, error) {
 		Hints:      hint.Set{Master: strings.Trim(value("MASTER_ADDR"), "[]"), MasterPort: value("MASTER_PORT")},
 	}}
 	known, err := pickLauncher()
+	if err == nil {
+		l.Membership, err = ReadMembership()
+	}
 	if known != nil && err == nil {
 		err = known.read(&l)
 	}
@@ -137,6 +141,8 @@ func (k *launcher) read(l *Launch) error {
 		return err
 	case value(rank) == "" && l.Size != 1:
 		return fmt.Errorf("%s=%d is set but %s is not", k.size, l.Size, rank)
+	case l.Mode == Elastic: // the rank is only an id, and other hosts may follow
+		return nil
 	case l.Rank >= l.Size:
 		return fmt.Errorf("%s=%d is not below %s=%d", rank, l.Rank, k.size, l.Size)
 	}
