@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"sync"
 	"syscall"
 	"time"
@@ -36,7 +35,7 @@ type program struct {
 	missing error // why this host cannot run it
 }
 
-// job is one launch. Only the goroutine that called launch changes it.
+// job is one run of a launch. Only the goroutine that called launch changes it.
 type job struct {
 	config
 	program
@@ -46,6 +45,7 @@ type job struct {
 	rendezvous     *rendezvous.Server // nil if another launcher has it
 	out            output
 	copying        sync.WaitGroup // the goroutines on the ranks' output
+	said           chan struct{}  // closes when the launcher's last line is out
 	caught         chan os.Signal
 
 	sites            []*site
@@ -65,6 +65,10 @@ type job struct {
 	killed, failing         bool
 	interruption            error   // what stopped the job from outside
 	failed                  []*rank // in order, before they were asked to stop
+
+	restarts int  // how many runs came before this one
+	final    bool // no run may follow it
+	again    bool // one does
 }
 
 // launch runs a job to its end, and returns the ranks that were its to start. They
@@ -84,20 +88,26 @@ func launch(ctx context.Context, n int, p program, opts []Option) (_ []*rank, er
 	if n, err = cfg.size(n); err != nil {
 		return nil, err
 	}
+	return runWithRestarts(ctx, n, cfg, p)
+}
+
+func newJob(cfg config, p program, caught chan os.Signal) *job {
 	j := &job{
-		config: cfg, program: p, caught: make(chan os.Signal, 16),
+		config: cfg, program: p, caught: caught,
 		events: make(chan siteEvent, 16), notes: make(chan peerEvent), parted: make(chan struct{}),
 	}
 	j.out.closed = make(chan struct{}, 1)
-	if len(j.signals) > 0 {
-		// Catching SIGPIPE turns a closed standard output into an error.
-		signal.Notify(j.caught, append([]os.Signal{syscall.SIGPIPE}, j.signals...)...)
-		defer signal.Stop(j.caught)
-	}
+	return j
+}
+
+// run is one run of the job, from its start or from a restart.
+func (j *job) run(ctx context.Context, n int) (_ []*rank, err error) {
 	defer func() {
-		if j.part(err); j.leads() {
+		// A launcher that comes for the next run must not find this one's rendezvous.
+		if j.leads() {
 			j.rendezvous.Close()
 		}
+		j.part(err)
 	}()
 	if err := j.prepare(ctx, n); err != nil {
 		j.announce(err)
@@ -112,14 +122,20 @@ func launch(ctx context.Context, n int, p program, opts []Option) (_ []*rank, er
 		}
 	}
 	j.flush(ctx)
-	local := cmp.Or(j.out.failure(), j.closeSites())
+	err = j.outcome(cmp.Or(j.out.failure(), j.closeSites()))
+	j.again = j.mayRestart(err)
+	return j.own, err
+}
+
+// outcome returns the job's error. The local one is about this launcher's output.
+func (j *job) outcome(local error) error {
 	if !j.leads() && j.interruption == nil && j.verdict != nil {
 		if _, blames := errors.AsType[*RankError](j.verdict); blames || j.stoppedBy == nil {
-			return j.own, j.verdict
+			return j.verdict
 		}
-		return j.own, j.stoppedBy
+		return j.stoppedBy
 	}
-	return j.own, cmp.Or(j.firstFailure(), j.interruption, j.stoppedBy, j.verdict, local)
+	return cmp.Or(j.firstFailure(), j.interruption, j.stoppedBy, j.verdict, local)
 }
 
 // prepare does all that comes before the first rank starts.
@@ -190,7 +206,7 @@ func (j *job) onEvent(e siteEvent) {
 		return
 	case place.Ended:
 		if j.onSiteEnded(e.site, e.err); j.openCount == 0 && !j.leads() {
-			j.tell(note{Done: &verdict{pack(j.out.failure())}})
+			j.tell(note{Done: &verdict{pack(j.out.failure()), j.final || j.out.failure() != nil}})
 		}
 		return
 	}
@@ -203,6 +219,7 @@ func (j *job) onEvent(e siteEvent) {
 	case place.Gone:
 		return
 	case place.NotStarted:
+		j.final = true
 		r.settle(nil, &startError{cmp.Or(j.Path, j.Args[0]), e.Errno})
 	default:
 		if r.settle(exitError(e.Status), nil); j.Task != nil {

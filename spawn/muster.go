@@ -31,6 +31,8 @@ type hello struct {
 	Node, Nodes int
 	Host        string
 	Ranks       int
+
+	Restarts, MaxRestarts int
 }
 
 // A briefing with only Absent set is news of the wait.
@@ -58,7 +60,7 @@ func (j *job) muster(ctx context.Context, n int) (err error) {
 		ctx, cancel = context.WithTimeoutCause(ctx, limit, fmt.Errorf("the start timeout of %v has passed", limit))
 		defer cancel()
 	}
-	me, meet := hello{j.node.rank, j.node.count, settings.Host(), n}, j.joinMuster
+	me, meet := hello{j.node.rank, j.node.count, settings.Host(), n, j.restarts, j.maxRestarts}, j.joinMuster
 	if me.Node == 0 {
 		meet = j.leadMuster
 	}
@@ -67,6 +69,7 @@ func (j *job) muster(ctx context.Context, n int) (err error) {
 		return err
 	}
 	for _, m := range members {
+		j.restarts = max(j.restarts, m.Restarts) // a launcher that was itself started again knows of none
 		first := len(j.ranks)
 		if m.Node == me.Node {
 			if err := j.planRanks(first, make([]string, n)); err != nil {
@@ -150,9 +153,19 @@ func (j *job) leadMuster(ctx context.Context, me hello) ([]hello, error) {
 
 // joinMuster is the part of every other node.
 func (j *job) joinMuster(ctx context.Context, me hello) ([]hello, error) {
+	for deadline := time.Now().Add(j.rejoinPeriod()); ; time.Sleep(musterRetry) {
+		members, early, err := j.sayHello(ctx, me)
+		if !early || time.Now().After(deadline) {
+			return members, err
+		}
+	}
+}
+
+// sayHello makes one try. It is early if node 0 may still be in an earlier run.
+func (j *job) sayHello(ctx context.Context, me hello) (_ []hello, early bool, _ error) {
 	conn, err := j.dialMaster(ctx)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	defer keep()
@@ -167,7 +180,7 @@ func (j *job) joinMuster(ctx context.Context, me hello) ([]hello, error) {
 	case len(b.Members) == me.Nodes && keep():
 		j.meetAt = j.node.master
 		j.addPeer(0, conn)
-		return b.Members, nil
+		return b.Members, false, nil
 	case ctx.Err() != nil:
 		err = fmt.Errorf("%s: %w", waiting, context.Cause(ctx))
 	case err != nil:
@@ -178,7 +191,7 @@ func (j *job) joinMuster(ctx context.Context, me hello) ([]hello, error) {
 		err = fmt.Errorf("the job at %s has begun, and another launcher has node rank %d", j.node.master, me.Node)
 	}
 	_ = conn.Close()
-	return nil, err
+	return nil, b.Problem == "" && ctx.Err() == nil, err
 }
 
 // dialMaster tries until node 0 listens, which may be before its name resolves.

@@ -1,6 +1,7 @@
 package spawn
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -67,7 +68,8 @@ func WithStdin(f *os.File) Option { return func(c *config) { c.stdin = f } }
 
 // WithOutput sends the ranks' lines to these writers instead of [os.Stdout] and
 // [os.Stderr]. Writes never overlap, so one writer can serve as both. A nil
-// writer discards. The loss of a host is also told on stderr, as soon as it is known.
+// writer discards. The launcher also tells on stderr of a lost host, a respawn, a restart
+// and each change in an elastic job.
 func WithOutput(stdout, stderr io.Writer) Option {
 	return func(c *config) { c.stdout, c.stderr = stdout, stderr }
 }
@@ -136,7 +138,7 @@ func newConfig(opts []Option) (config, error) {
 	case slices.ContainsFunc(c.signals, func(s os.Signal) bool { _, ok := s.(syscall.Signal); return !ok }):
 		return c, invalid("%v holds something other than a syscall.Signal", c.signals)
 	}
-	return c, c.checkHosts()
+	return c, cmp.Or(c.checkHosts(), c.checkRecovery())
 }
 
 // size returns the number of ranks of a job for which the caller passed n.

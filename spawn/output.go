@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -89,8 +90,12 @@ func (j *job) outputFiles(r *rank) (files [2]io.WriteCloser, err error) {
 	if j.outputDir == "" {
 		return files, nil
 	}
+	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if j.restarts == 0 && !r.started {
+		flags |= os.O_TRUNC
+	}
 	for i, stream := range []string{"stdout", "stderr"} {
-		f, err := os.Create(filepath.Join(j.rankDir(r), stream))
+		f, err := os.OpenFile(filepath.Join(j.rankDir(r), stream), flags, 0o666)
 		if err != nil {
 			return files, errors.Join(err, files[0].Close())
 		}
@@ -122,10 +127,24 @@ func (j *job) forward(r *rank, from io.ReadCloser, stream string, w io.Writer, f
 	})
 }
 
-// reportLoss says at once that a host has gone. The job's error comes only when the
-// other ranks have ended, which may take the report period and the grace period.
-func (j *job) reportLoss(err error) {
-	j.copying.Go(func() { j.out.write(j.stderr, fmt.Appendf(nil, "kolo: %v\n", err)) })
+// say puts a line of the launcher's own on stderr, after its earlier ones. The job's error
+// comes only when all ranks have ended, so a loss is also told as soon as it is known.
+func (j *job) say(format string, args ...any) {
+	line, earlier, said := fmt.Appendf(nil, "kolo: "+format+"\n", args...), j.said, make(chan struct{})
+	j.said = said
+	j.copying.Go(func() {
+		defer close(said)
+		if earlier != nil {
+			<-earlier
+		}
+		j.out.write(j.stderr, line)
+	})
+}
+
+// firstLine leaves out the stack of a panic, say.
+func firstLine(err error) string {
+	line, _, _ := strings.Cut(err.Error(), "\n")
+	return line
 }
 
 // copyLines passes all of r to emit as whole lines, each starting with a tag. A

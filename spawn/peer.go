@@ -42,7 +42,10 @@ type ending struct {
 	Asked bool // it had been asked to stop
 }
 
-type verdict struct{ Err *packedError }
+type verdict struct {
+	Err   *packedError
+	Final bool // the job must not restart
+}
 
 type peerEvent struct {
 	note
@@ -91,7 +94,7 @@ func (j *job) onNote(e peerEvent) {
 	case e.Failing:
 		j.beginReport()
 	case e.Lost != "":
-		j.reportLoss(errors.New(e.Lost))
+		j.say("%s", e.Lost)
 	case e.Stop != "":
 		if j.interruption == nil && j.stoppedBy == nil {
 			j.stoppedBy = errors.New(e.Stop)
@@ -103,6 +106,7 @@ func (j *job) onNote(e peerEvent) {
 	case e.Done != nil:
 		p.done = true
 		j.awaited--
+		j.final = j.final || e.Done.Final
 		if err := e.Done.Err.unpack(); !j.leads() {
 			j.verdict = err
 			j.beginReport()
@@ -120,13 +124,13 @@ func (j *job) onPeerLost(p *peer, err error) {
 	}
 	err = fmt.Errorf("lost node %d on host %s: %w", p.Node, p.Host, err)
 	if !j.leads() {
-		j.reportLoss(err)
+		j.say("%v", err)
 		j.verdict = err
 		j.beginReport()
 		return
 	}
 	if slices.ContainsFunc(p.ranks, (*rank).unsettled) {
-		j.reportLoss(err)
+		j.say("%v", err)
 		j.tell(note{Lost: err.Error()})
 	}
 	for _, r := range p.ranks {
@@ -139,7 +143,7 @@ func (j *job) onPeerLost(p *peer, err error) {
 // part gives node 0's verdict, if this is node 0, and leaves the peers.
 func (j *job) part(outcome error) {
 	if j.leads() {
-		j.tell(note{Done: &verdict{pack(outcome)}})
+		j.tell(note{Done: &verdict{pack(outcome), !j.again}})
 	}
 	close(j.parted)
 	// Closing at once could reset a connection that still holds the last note.

@@ -2,6 +2,7 @@ package spawn
 
 import (
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed"
@@ -32,6 +33,7 @@ func (j *job) start(r *rank) error {
 		r.env.forSelf()[workerMarker] = "1"
 	}
 	r.env[settings.EnvRendezvous], r.env[settings.EnvSecret] = j.meetAt, j.secret
+	r.env[envRestarts] = strconv.Itoa(j.restarts)
 	p := place.Process{ID: r.id, Env: r.env.list(), CPUs: r.cpus}
 	if r.id == 0 {
 		p.Stdin = j.stdin

@@ -1,7 +1,10 @@
 package spawn
 
 import (
+	"cmp"
 	"context"
+	"os"
+	"strings"
 	"time"
 )
 
@@ -38,3 +41,46 @@ type Elastic struct {
 // while the other ranks keep running. The program must follow such changes, as one
 // on package elastic does. It needs the tcp backend.
 func WithElastic(e Elastic) Option { return func(c *config) { c.elastic = &e } }
+
+func (c config) checkRecovery() error {
+	kind := "respawns"
+	if c.elastic != nil {
+		kind = "an elastic job"
+	}
+	backend, set := c.optionEnv()["KOLO_BACKEND"]
+	if !set {
+		backend = os.Getenv("KOLO_BACKEND")
+	}
+	backend = cmp.Or(strings.ToLower(strings.TrimSpace(backend)), "tcp")
+	switch {
+	case c.maxRespawns < 0:
+		return invalid("the limit on respawns is negative: %d", c.maxRespawns)
+	case c.maxRestarts < 0:
+		return invalid("the limit on restarts is negative: %d", c.maxRestarts)
+	case c.maxRespawns == 0 && c.elastic == nil:
+		return nil
+	case c.maxRespawns > 0 && c.elastic != nil:
+		return invalid("a job either respawns a failed rank or is elastic, not both")
+	case c.node != nil && c.node.count > 1:
+		return invalid("a launcher on each node cannot go with %s: list the hosts, or allow restarts instead", kind)
+	case backend != "tcp":
+		return invalid("the %s backend cannot go with %s: use tcp, or allow restarts instead", backend, kind)
+	case c.elastic != nil:
+		return c.elastic.check(c)
+	}
+	return nil
+}
+
+func (e *Elastic) check(c config) error {
+	switch {
+	case e.Discover != nil && len(c.hosts) > 0:
+		return invalid("an elastic job either discovers its hosts or has a list of them, not both")
+	case e.Min < 0 || e.Max < 0:
+		return invalid("the least and the most ranks must not be negative: %d and %d", e.Min, e.Max)
+	case e.Timeout < 0:
+		return invalid("the elastic timeout is negative: %v", e.Timeout)
+	case e.CooldownMin > e.CooldownMax || e.CooldownMin <= 0 && (e.CooldownMin != 0 || e.CooldownMax != 0):
+		return invalid("a cooldown from %v to %v is not a range above 0", e.CooldownMin, e.CooldownMax)
+	}
+	return nil
+}

@@ -38,6 +38,9 @@ func (r roll) admit(a arrival) error {
 	if a.Nodes != r.me.Nodes {
 		return fmt.Errorf("node %d on %s expects %d nodes, and node 0 on %s expects %d", a.Node, a.Host, a.Nodes, r.me.Host, r.me.Nodes)
 	}
+	if a.MaxRestarts != r.me.MaxRestarts {
+		return fmt.Errorf("node %d on %s allows %d restarts, and node 0 on %s allows %d", a.Node, a.Host, a.MaxRestarts, r.me.Host, r.me.MaxRestarts)
+	}
 	size := r.me.Ranks + a.Ranks
 	for _, p := range r.present {
 		size += p.Ranks

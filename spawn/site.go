@@ -140,7 +140,7 @@ func (j *job) onSiteEnded(s *site, err error) {
 	if err != nil && j.started < len(j.own) {
 		j.interrupt(err, syscall.SIGTERM)
 	} else if err != nil && s.host != "" && slices.ContainsFunc(s.ranks, (*rank).unsettled) {
-		j.reportLoss(err)
+		j.say("%v", err)
 	}
 	for _, r := range s.ranks {
 		if !r.running {

@@ -53,7 +53,7 @@ func run(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return fmt.Errorf("choosing the number of ranks: %w", err)
 	}
-	if err := j.place(n); err != nil {
+	if err := j.place(ctx, n); err != nil {
 		return usageError(cmd, err)
 	}
 	if notice := j.notice(); notice != "" {
@@ -93,11 +93,7 @@ func (j *runJob) spawnOptions() []spawn.Option {
 		spawn.WithSignals(append(spawn.DefaultSignals(), syscall.SIGTSTP, syscall.SIGCONT)...),
 	}
 	if j.listsHosts() {
-		var used []spawn.Host
-		for _, h := range hosts.Used(j.plan) {
-			used = append(used, spawn.Host(h))
-		}
-		opts = append(opts, spawn.WithHosts(used...))
+		opts = append(opts, spawn.WithHosts(spawnHosts(j.hosts)...))
 	}
 	if shell := j.remoteShell(); shell != nil {
 		opts = append(opts, spawn.WithRemoteShell(shell...))
@@ -114,7 +110,7 @@ func (j *runJob) spawnOptions() []spawn.Option {
 	if j.has("report-period") {
 		opts = append(opts, spawn.WithReportPeriod(j.duration("report-period")))
 	}
-	return opts
+	return append(opts, j.recoveryOptions()...)
 }
 
 // pipedInput returns the standard input unless it is a terminal. Ranks are outside the

@@ -62,9 +62,8 @@ func (v flagValues) variables() []string {
 	return vars
 }
 
-// inheritStartTimeout reads the one variable that stands for a flag of horovodrun's.
-func (v flagValues) inheritStartTimeout() error {
-	const id, variable = "start-timeout", "HOROVOD_START_TIMEOUT"
+// inheritSeconds reads a variable of horovodrun's that stands for a flag.
+func (v flagValues) inheritSeconds(id, variable string) error {
 	text := os.Getenv(variable)
 	if text == "" || v.has(id) || os.Getenv(koloTimeouts[id]) != "" {
 		return nil

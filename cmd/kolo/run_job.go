@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -25,14 +26,17 @@ type runJob struct {
 	flagValues
 	assigned []string // the NAME=value words before the command
 	command  []string
+	hosts    []hosts.Host // all that it may use
 	plan     []hosts.Slot // of this launcher's ranks
 }
 
 // exclusive lists, for a flag, those that cannot go with it.
 var exclusive = [][]string{
 	{"hosts", "hostfile"},
-	{"nnodes", "hosts", "hostfile"},
-	{"mpi", "nnodes", "copy", "report-period"},
+	{"nnodes", "hosts", "hostfile", discoveryFlag},
+	{discoveryFlag, "hosts", "hostfile"},
+	{"mpi", "nnodes", "copy", "report-period", "max-respawns", "min-np", discoveryFlag},
+	{"max-respawns", "min-np", discoveryFlag},
 }
 
 // complete adds the config file and the environment to the flags, and checks that all fit together.
@@ -66,7 +70,7 @@ func (j *runJob) complete() error {
 			return fmt.Errorf("--%s cannot go with --%s", ids[1+i], ids[0])
 		}
 	}
-	return cmp.Or(j.checkNodes(), j.inheritStartTimeout())
+	return cmp.Or(j.checkNodes(), j.checkRecovery(), j.inheritSeconds("start-timeout", "HOROVOD_START_TIMEOUT"))
 }
 
 func isAssignment(word string) bool {
@@ -122,7 +126,7 @@ func (j *runJob) countRanks() (int, error) {
 }
 
 // place plans n ranks. It looks up no name.
-func (j *runJob) place(n int) (err error) {
+func (j *runJob) place(ctx context.Context, n int) (err error) {
 	all := []hosts.Host{{Name: "localhost", Slots: n}}
 	if list, given := j.flagValues["hosts"]; given {
 		if all, err = hosts.ParseList(list); err != nil {
@@ -136,7 +140,22 @@ func (j *runJob) place(n int) (err error) {
 		if len(all) == 0 {
 			return fmt.Errorf("%s has no host with a slot", path)
 		}
+	} else if j.has(discoveryFlag) {
+		if !j.on("dry-run") {
+			return nil // the job asks for itself
+		}
+		if all, err = j.discover(ctx); err != nil {
+			return err
+		}
 	}
+	if j.isElastic() {
+		slots := 0
+		for _, h := range all {
+			slots += h.Slots
+		}
+		n = max(n, min(slots, cmp.Or(j.whole("max-np"), hosts.MaxSlots)))
+	}
+	j.hosts = all
 	j.plan, err = hosts.Plan(all, n)
 	return err
 }

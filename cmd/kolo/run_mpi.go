@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -44,6 +45,28 @@ func (j *runJob) runMPI(ctx context.Context) error {
 			return err
 		}
 	}
+	caught := make(chan os.Signal, 16)
+	signal.Notify(caught, spawn.DefaultSignals()...)
+	defer signal.Stop(caught)
+	inputStart, _ := os.Stdin.Seek(0, io.SeekCurrent) // a pipe cannot be read again
+	for restarts, limit := 0, j.whole("max-restarts"); ; restarts++ {
+		err := j.runMPIOnce(launcher, restarts, grace, caught)
+		if _, failed := errors.AsType[*spawn.ExitError](err); !failed || restarts == limit || ctx.Err() != nil || j.lacksCommand() {
+			return err
+		}
+		fmt.Fprintf(os.Stderr, "kolo: %v; restarting the job (%d of %d)\n", err, restarts+1, limit)
+		_, _ = os.Stdin.Seek(inputStart, io.SeekStart)
+	}
+}
+
+// lacksCommand reports whether ranks on this host cannot start, which mpirun's status does not tell.
+func (j *runJob) lacksCommand() bool {
+	_, err := exec.LookPath(j.command[0])
+	_, errHere := exec.LookPath("./" + j.command[0]) // mpirun looks there too
+	return err != nil && errHere != nil && slices.ContainsFunc(hosts.Used(j.plan), isThisHost)
+}
+
+func (j *runJob) runMPIOnce(launcher mpirun, restarts int, grace time.Duration, caught <-chan os.Signal) error {
 	listener, err := listenForRanks(hosts.Used(j.plan))
 	if err != nil {
 		return err
@@ -51,14 +74,19 @@ func (j *runJob) runMPI(ctx context.Context) error {
 	secret := wire.NewSecret()
 	defer rendezvous.Serve(listener, len(j.plan), secret).Close()
 
-	env := append(slices.DeleteFunc(os.Environ(), describesOuterJob),
+	env := append(slices.DeleteFunc(os.Environ(), describesOuterJob), fmt.Sprint("KOLO_RESTART_COUNT=", restarts),
 		settings.EnvLauncher+"=kolo", settings.EnvRendezvous+"="+listener.List(), settings.EnvSecret+"="+secret)
 	process, err := launcher.process(j, env)
 	if err != nil {
 		return fmt.Errorf("%w: %w", distributed.ErrInvalid, err)
 	}
 	j.tell("command", process.Args...)
-	return superviseMPIRun(process, grace)
+	return superviseMPIRun(process, grace, caught)
+}
+
+func isThisHost(h hosts.Host) bool {
+	own, _ := os.Hostname() // an error leaves it empty
+	return netaddr.IsLoopback(h.Name) || strings.EqualFold(h.Name, own)
 }
 
 func listenForRanks(used []hosts.Host) (*netaddr.Listener, error) {
@@ -66,8 +94,7 @@ func listenForRanks(used []hosts.Host) (*netaddr.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", distributed.ErrInvalid, err)
 	}
-	own, _ := os.Hostname() // an error leaves it empty
-	if slices.ContainsFunc(used, func(h hosts.Host) bool { return !netaddr.IsLoopback(h.Name) && !strings.EqualFold(h.Name, own) }) {
+	if slices.ContainsFunc(used, func(h hosts.Host) bool { return !isThisHost(h) }) {
 		return netaddr.ListenRendezvous(s.Network, 0)
 	}
 	return netaddr.Loopback(s.Network, 0)
@@ -78,14 +105,11 @@ func describesOuterJob(variable string) bool {
 	name, _, _ := strings.Cut(variable, "=")
 	bare := strings.TrimPrefix(strings.TrimPrefix(name, "KOLO_"), "HOROVOD_")
 	return slices.Contains([]string{settings.EnvLauncher, settings.EnvRendezvous, settings.EnvSecret, "HOROVOD_SIZE", "HOROVOD_HOSTNAME"}, name) ||
-		slices.Contains([]string{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE"}, bare)
+		slices.Contains([]string{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE", "RESTART_COUNT"}, bare)
 }
 
 // superviseMPIRun runs mpirun under a keeper, so that nothing on this host outlives kolo, and passes signals on.
-func superviseMPIRun(process keeper.Process, grace time.Duration) error {
-	caught := make(chan os.Signal, 16)
-	signal.Notify(caught, spawn.DefaultSignals()...)
-	defer signal.Stop(caught)
+func superviseMPIRun(process keeper.Process, grace time.Duration, caught <-chan os.Signal) error {
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return err

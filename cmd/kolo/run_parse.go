@@ -67,6 +67,9 @@ func parseRunArgs(args []string) (values flagValues, command []string, err error
 		default:
 			text, args = args[0], args[1:]
 		}
+		if kind != nil && kind.pair && len(args) > 0 && !strings.ContainsAny(text, " ,") {
+			text, args = text+" "+args[0], args[1:]
+		}
 		value, err := name.clean(text)
 		if err != nil {
 			return nil, nil, err

@@ -17,6 +17,7 @@ type valueKind struct {
 	clean       func(text string) (string, error) // checks a value, and gives its one spelling
 	dashed      bool                              // it may look like a flag
 	joined      bool                              // a repeat adds to it, after a comma
+	pair        bool                              // it is two words
 }
 
 // A switch has one of these values, as its variable has.
@@ -43,6 +44,16 @@ var (
 			return "", errors.New("want a duration with a unit, such as 30s or 2m")
 		}
 		return text, nil
+	}}
+
+	secondsRange = &valueKind{placeholder: "MIN MAX", pair: true, clean: func(text string) (string, error) {
+		first, second, _ := strings.Cut(strings.Replace(text, ",", " ", 1), " ")
+		least, err1 := amount("", 0.001).clean(first)
+		most, err2 := amount("", 0.001).clean(second)
+		if err1 != nil || err2 != nil || seconds(least) > seconds(most) {
+			return "", errors.New("want two numbers of seconds above 0, the smaller first")
+		}
+		return least + " " + most, nil
 	}}
 
 	logLevel = &valueKind{placeholder: "LEVEL", clean: func(text string) (string, error) {
@@ -175,7 +186,12 @@ func (v flagValues) words(id string) []string {
 func (v flagValues) duration(id string) time.Duration {
 	d, err := time.ParseDuration(v[id])
 	if err != nil {
-		d, _ = time.ParseDuration(v[id] + "s")
+		return seconds(v[id])
 	}
+	return d
+}
+
+func seconds(clean string) time.Duration {
+	d, _ := time.ParseDuration(clean + "s")
 	return d
 }
