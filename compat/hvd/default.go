@@ -16,6 +16,7 @@ var (
 
 // Init joins the job, with the backend that [distributed.Init] picks, and makes the
 // default instance. It does nothing if there is one. The context bounds only Init.
+// In an elastic job it waits for the next generation, and may give [ErrRemoved].
 func Init(ctx context.Context, opts ...InitOption) error {
 	lifecycle.Lock()
 	defer lifecycle.Unlock()

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/elastic"
 	"github.com/kolo-go/kolo/distributed/optim"
 )
 
@@ -210,4 +211,22 @@ func BroadcastObject[T any](ctx context.Context, object T, rootRank int, opts ..
 // AllgatherObject is [AllgatherObjectOn] the default instance.
 func AllgatherObject[T any](ctx context.Context, object T, opts ...Option) ([]T, error) {
 	return AllgatherObjectOn(ctx, Default(), object, opts...)
+}
+
+// ObjectState is [Instance.ObjectState] on the default instance.
+func ObjectState(fields ...elastic.Field) (*State, error) { return Default().ObjectState(fields...) }
+
+// TorchState is [Instance.TorchState] on the default instance.
+func TorchState(model []Param, optimizer optim.Stateful, fields ...elastic.Field) (*State, error) {
+	return Default().TorchState(model, optimizer, fields...)
+}
+
+// ElasticRun is [Instance.ElasticRun] on the default instance.
+func ElasticRun(ctx context.Context, state *State, f func(ctx context.Context) error) error {
+	return Default().ElasticRun(ctx, state, f)
+}
+
+// ElasticSampler is [Instance.ElasticSampler] on the default instance.
+func ElasticSampler(length int, shuffle bool, seed int64) (*Sampler, error) {
+	return Default().ElasticSampler(length, shuffle, seed)
 }

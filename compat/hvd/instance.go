@@ -16,6 +16,7 @@ import (
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/distributed/async"
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/roster"
 )
 
 // ErrNotInitialized reports a call before [Init] or after Shutdown.
@@ -24,19 +25,21 @@ var ErrNotInitialized = errors.New("hvd is not initialized: call Init first")
 // Instance is one rank's Horovod. Its methods may be called from any goroutine.
 // The nil Instance acts as one that has been shut down.
 type Instance struct {
-	model      distributed.ComputationModel
+	model      atomic.Pointer[distributed.ComputationModel]
 	world      distributed.ComputationModel // a private duplicate, and the parent of every process set
-	owned      io.Closer                    // the outermost model that was made here
 	engineOpts []async.Option
 	logger     *slog.Logger
 	global     *ProcessSet
 	closed     atomic.Bool
 
-	changing sync.Mutex // held for the whole of adding or removing a set
+	changing sync.Mutex // held for the whole of adding or removing a set, and of a reset
+	elasticity
 
-	mu        sync.Mutex
-	sets      []*registration // by id, with nil for an id that is free
-	recording *recording
+	mu         sync.Mutex
+	sets       []*registration // by id, with nil for an id that is free
+	recording  *recording
+	owned      io.Closer // the outermost model that was made here
+	optimizers []wrapped
 }
 
 // New starts an instance over m, on all of m's ranks. The model stays the caller's:
@@ -56,37 +59,59 @@ func start(ctx context.Context, global *ProcessSet, opts []InitOption) (*Instanc
 	return h, nil
 }
 
-func (h *Instance) start(ctx context.Context, opts []InitOption) (err error) {
+func (h *Instance) start(ctx context.Context, opts []InitOption) error {
 	c, problem := configure(opts)
-	h.model, h.engineOpts, h.logger = c.model, c.engineOptions(), c.logger
-	if h.model == nil {
-		if h.model, err = distributed.Init(ctx, c.modelOptions()...); err != nil {
+	h.engineOpts, h.logger = c.engineOptions(), c.logger
+	if c.model == nil {
+		h.launcher = roster.Launcher(c.modelOptions()...)
+		h.recovers = c.comm == nil && h.launcher.Recovers()
+	}
+	return h.enter(ctx, func() error {
+		h.standing = nil
+		if err := h.open(ctx, c.model, c.comm); err != nil {
+			return cmp.Or(problem, err)
+		}
+		return h.setUp(ctx, c, problem)
+	})
+}
+
+// open makes the world and the global set over m, or else over the job's next generation.
+func (h *Instance) open(ctx context.Context, m distributed.ComputationModel, comm *groups.Set) (err error) {
+	if m == nil {
+		if m, err = h.own(h.launcher.Join(ctx)); err != nil {
 			return err
 		}
-		h.owned = h.model
 	}
-	if c.comm != nil {
-		if h.model, err = h.group(ctx, *c.comm); err != nil {
+	if comm != nil {
+		if m, err = h.own(m.NewGroup(ctx, *comm)); err != nil {
 			return err
 		}
 	}
-	everyone := groups.Range(0, h.model.WorldSize())
-	if h.world, err = h.group(ctx, everyone); err != nil {
+	h.model.Store(&m)
+	everyone := groups.Range(0, m.WorldSize())
+	if h.world, err = h.own(m.NewGroup(ctx, everyone)); err != nil {
 		return err
 	}
-	if err := h.register(ctx, h.global, everyone); err != nil {
-		return cmp.Or(problem, err)
+	if err := h.register(ctx, h.global, everyone); err != nil || !h.recovers {
+		return err
 	}
+	return h.meet(ctx)
+}
 
+// setUp starts the timeline and adds the process sets of the options.
+func (h *Instance) setUp(ctx context.Context, c config, problem error) error {
 	if problem == nil && c.Timeline != "" {
 		problem = h.StartTimeline(c.Timeline, c.MarkCycles)
 	}
-	var sets []string
-	for _, set := range c.processSets {
-		sets = append(sets, set.String())
+	if !h.late {
+		var sets []string
+		for _, set := range c.processSets {
+			sets = append(sets, set.String())
+		}
+		problem = h.agree(ctx, "Init", strings.Join(sets, " "), problem)
 	}
-	if err := h.agree(ctx, "Init", strings.Join(sets, " "), problem); err != nil {
-		return err
+	if problem != nil {
+		return problem
 	}
 	for _, set := range c.processSets {
 		if set == h.global {
@@ -99,13 +124,20 @@ func (h *Instance) start(ctx context.Context, opts []InitOption) (err error) {
 	return nil
 }
 
-// group makes a group of the model, to be closed at Shutdown.
-func (h *Instance) group(ctx context.Context, ranks groups.Set) (distributed.ComputationModel, error) {
-	m, err := h.model.NewGroup(ctx, ranks)
-	if h.owned == nil && err == nil {
+// own has a new model closed at Shutdown, unless its parent will be.
+func (h *Instance) own(m distributed.ComputationModel, err error) (distributed.ComputationModel, error) {
+	if err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !h.IsInitialized() {
+		return nil, errors.Join(ErrNotInitialized, m.Close())
+	}
+	if h.owned == nil {
 		h.owned = m
 	}
-	return m, err
+	return m, nil
 }
 
 // Shutdown completes the timeline and releases all that the instance made, without
@@ -120,6 +152,11 @@ func (h *Instance) Shutdown() error {
 	if h.closed.Swap(true) {
 		return nil
 	}
+	return errors.Join(h.release(), h.record(nil))
+}
+
+// release unregisters the sets and closes the models. The caller holds h.mu.
+func (h *Instance) release() error {
 	var errs []error
 	for _, r := range h.sets {
 		if r != nil {
@@ -130,16 +167,18 @@ func (h *Instance) Shutdown() error {
 	if h.owned != nil {
 		errs = append(errs, h.owned.Close())
 	}
-	return errors.Join(append(errs, h.record(nil))...)
+	h.owned = nil
+	return errors.Join(errs...)
 }
 
 // IsInitialized reports whether the instance is running.
 func (h *Instance) IsInitialized() bool { return h != nil && !h.closed.Load() }
 
 // Model returns the model that the instance runs on, or nil when it is not initialized.
+// Under [Instance.ElasticRun] each generation has its own.
 func (h *Instance) Model() distributed.ComputationModel {
 	if !h.IsInitialized() {
 		return nil
 	}
-	return h.model
+	return *h.model.Load()
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"weak"
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/distributed/async"
@@ -57,7 +59,7 @@ func WithGroups(groups ...[]string) Option {
 // DistributedOptimizer wraps an optimizer so that it steps on all ranks' gradients.
 // Where PyTorch has hooks, the program calls [optim.Distributed.Ready] as each
 // gradient is complete, or else Step starts all the reductions. The result lasts
-// until Shutdown.
+// until Shutdown, through the resets of [Instance.ElasticRun].
 //
 // It takes [WithOp], [WithCompression], [WithProcessSet], [WithBackwardPassesPerStep],
 // [WithGradientPredivideFactor], [WithNumGroups] and [WithGroups], and [WithName]
@@ -71,7 +73,31 @@ func (h *Instance) DistributedOptimizer(optimizer optim.Optimizer, opts ...Optio
 	if c.name != "" {
 		c.optimizer = append(c.optimizer, optim.WithName(c.name))
 	}
-	return optim.NewDistributed(c.engine, optimizer, c.optimizer...)
+	d, err := optim.NewDistributed(c.engine, optimizer, c.optimizer...)
+	if err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.optimizers = slices.DeleteFunc(h.optimizers, func(w wrapped) bool { return w.optimizer.Value() == nil })
+	h.optimizers = append(h.optimizers, wrapped{c.set, weak.Make(d)})
+	return d, nil
+}
+
+// wrapped is an optimizer that follows its set from one registration to the next.
+type wrapped struct {
+	set       *ProcessSet
+	optimizer weak.Pointer[optim.Distributed]
+}
+
+// rebind moves a set's optimizers to its new engine. The caller holds h.mu.
+func (h *Instance) rebind(r *registration) (err error) {
+	for _, w := range h.optimizers {
+		if d := w.optimizer.Value(); d != nil && w.set == r.set && r.engine != nil {
+			err = errors.Join(err, d.Rebind(r.engine))
+		}
+	}
+	return err
 }
 
 // BroadcastParameters copies the root's values over the other ranks'. Parameters

@@ -93,20 +93,33 @@ func (h *Instance) GlobalProcessSet() *ProcessSet {
 
 // AddProcessSet registers a set, and returns it. Every rank calls it with the same
 // members, outsiders too. It is an error if a set with those members is registered.
+//
+// A set that is added before [Instance.ElasticRun] is registered again in each
+// generation that has all its ranks. One added during it lasts for that generation.
 func (h *Instance) AddProcessSet(ctx context.Context, set *ProcessSet) (*ProcessSet, error) {
 	if !h.IsInitialized() {
 		return nil, ErrNotInitialized
 	}
 	h.changing.Lock()
 	defer h.changing.Unlock()
-	err := h.agree(ctx, "AddProcessSet", set.String(), h.checkNew(set))
-	if err == nil {
-		err = h.register(ctx, set, set.ranks)
-	}
-	if err != nil {
+	if err := h.add(ctx, set); err != nil {
 		return nil, fmt.Errorf("hvd: adding the process set %v: %w", set, err)
 	}
 	return set, nil
+}
+
+func (h *Instance) add(ctx context.Context, set *ProcessSet) error {
+	if h.late {
+		return h.claim(set)
+	}
+	if err := h.agree(ctx, "AddProcessSet", set.String(), h.checkNew(set)); err != nil {
+		return err
+	}
+	err := h.register(ctx, set, set.ranks)
+	if err == nil && h.recovers && !h.running {
+		h.standing = append(h.standing, standing{set, set.ranks})
+	}
+	return err
 }
 
 // RemoveProcessSet unregisters a set and frees its id. Every rank calls it with the
@@ -118,13 +131,16 @@ func (h *Instance) RemoveProcessSet(ctx context.Context, set *ProcessSet) (bool,
 	}
 	h.changing.Lock()
 	defer h.changing.Unlock()
+	if h.late {
+		return h.retire(set), nil
+	}
 	r := set.registered()
 	known := r != nil && r.owner == h
 	if err := h.agree(ctx, "RemoveProcessSet", set.String()+minority.When(!known, " not registered"), nil); err != nil {
 		return false, fmt.Errorf("hvd: removing the process set %v: %w", set, err)
 	}
-	if !known || set == h.global {
-		return false, nil
+	if stood := h.retire(set); !known || set == h.global {
+		return stood, nil
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -181,7 +197,7 @@ func (h *Instance) register(ctx context.Context, set *ProcessSet, ranks groups.S
 	}
 	h.sets[r.id] = r
 	h.follow(r)
-	return nil
+	return h.rebind(r)
 }
 
 func (r *registration) release() (err error) {

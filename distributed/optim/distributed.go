@@ -17,7 +17,7 @@ import (
 var (
 	// ErrTooManyPasses reports a gradient that was marked ready too often in one step.
 	ErrTooManyPasses = errors.New("marked ready more often than there are backward passes per step")
-	// ErrPending reports ZeroGrad between Ready and Step or Synchronize.
+	// ErrPending reports ZeroGrad between Ready and Step or Synchronize, or Rebind during a reduction.
 	ErrPending = errors.New("gradients were marked ready, and Step or Synchronize has not been called")
 	// ErrNotSynchronized reports StepSynchronized on gradients that Synchronize has not reduced.
 	ErrNotSynchronized = errors.New("the gradients have not been synchronized")
@@ -82,6 +82,25 @@ func NewDistributed(e *async.Engine, inner Optimizer, opts ...Option) (*Distribu
 // Optimizer returns the optimizer that was wrapped.
 func (d *Distributed) Optimizer() Optimizer { return d.inner }
 
+// Rebind moves the optimizer to another engine, such as a new generation's in
+// elastic training. Close the old one first. The step under way is dropped, and
+// its gradients are zeroed. It does not communicate.
+func (d *Distributed) Rebind(e *async.Engine) error {
+	if e == nil {
+		return invalid("the engine is nil")
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, b := range d.buckets {
+		if b.handle != nil && !b.handle.Poll() {
+			return fmt.Errorf("kolo: optimizer: Rebind: %w", ErrPending)
+		}
+	}
+	d.engine = e
+	d.reset()
+	return d.zeroGrad()
+}
+
 // Ready notes that a backward pass has added its part to a parameter's gradient.
 // After a step's last pass it starts the reduction and returns. The gradient
 // then belongs to the engine until Step or Synchronize returns.
@@ -131,6 +150,10 @@ func (d *Distributed) ZeroGrad() error {
 	if d.marked.Load() {
 		return fmt.Errorf("kolo: optimizer: ZeroGrad: %w", ErrPending)
 	}
+	return d.zeroGrad()
+}
+
+func (d *Distributed) zeroGrad() error {
 	d.synchronized = false
 	for _, m := range d.members {
 		if err := m.Grad.Zero(); err != nil {

@@ -1,0 +1,150 @@
+package hvd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/roster"
+)
+
+// elasticity is what an instance needs to go from one generation to the next.
+//
+// A new worker runs Init while the others reset, so both make the same calls. It
+// then runs the program's AddProcessSet calls alone, since the others made theirs
+// long ago: each takes over a set that Init has already registered with them.
+type elasticity struct {
+	launcher roster.Roster // nil over the caller's model
+	recovers bool
+
+	// Instance.changing guards the rest, once the instance has started.
+	running  bool // inside ElasticRun
+	late     bool // the other ranks are, and this one is not yet
+	standing []standing
+	claimed  int // of those, by a late rank
+}
+
+// standing is a set that was added before ElasticRun. It has no ranks once it is removed.
+type standing struct {
+	set   *ProcessSet
+	ranks groups.Set
+}
+
+// enter calls open again while it loses peers, if the job can go on without them.
+func (h *Instance) enter(ctx context.Context, open func() error) error {
+	for {
+		err := open()
+		if _, lost := errors.AsType[*distributed.PeerError](err); !lost || !h.recovers || ctx.Err() != nil {
+			return err
+		}
+		h.leave()
+	}
+}
+
+// leave ends this rank's part in a generation. No engine touches a tensor afterwards.
+func (h *Instance) leave() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	_ = h.release() // what is wrong with a world that is being replaced no longer matters
+}
+
+// meet registers the standing sets, as the lowest rank inside ElasticRun lists them.
+func (h *Instance) meet(ctx context.Context) error {
+	type view struct {
+		Running bool
+		Sets    [][]int
+	}
+	own := view{Running: h.running}
+	for _, s := range h.standing {
+		own.Sets = append(own.Sets, s.ranks.Ranks())
+	}
+	all, err := distributed.AllGatherObject(ctx, h.world, own)
+	if err != nil {
+		return err
+	}
+	first := slices.IndexFunc(all, func(v view) bool { return v.Running })
+	if h.late, h.claimed = first >= 0 && !h.running, 0; first < 0 {
+		return nil
+	}
+	for i, ranks := range all[first].Sets {
+		if i == len(h.standing) {
+			h.standing = append(h.standing, standing{set: NewProcessSet(ranks...)})
+		}
+		s := &h.standing[i]
+		if s.ranks = groups.Of(ranks...); len(ranks) == 0 || s.ranks.Validate(h.world.WorldSize()) != nil {
+			continue
+		}
+		if err := h.register(ctx, s.set, s.ranks); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// claim makes set the next of the standing sets, with the ranks that the job gave that one.
+func (h *Instance) claim(set *ProcessSet) error {
+	switch {
+	case set == nil:
+		return invalid("the set is nil")
+	case set.registered() != nil:
+		return invalid("the set is already registered")
+	case h.claimed == len(h.standing):
+		return invalid("the running workers added only %d sets before ElasticRun", h.claimed)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s := &h.standing[h.claimed]
+	if r := s.set.state.Swap(nil); r != nil {
+		r.set = set
+		set.state.Store(r)
+	}
+	s.set = set
+	h.claimed++
+	return nil
+}
+
+// retire keeps a set out of later generations, and reports whether it was a standing one.
+func (h *Instance) retire(set *ProcessSet) (stood bool) {
+	for i, s := range h.standing {
+		if s.set == set && (h.late || s.ranks.Len() > 0) {
+			h.standing[i].ranks, stood = groups.Set{}, true
+		}
+	}
+	return stood
+}
+
+// generations is the roster of one ElasticRun. The first generation is the one that Init joined.
+type generations struct {
+	roster.Policy
+	h       *Instance
+	started bool
+}
+
+func (g *generations) Join(ctx context.Context) (distributed.ComputationModel, error) {
+	h := g.h
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	if !g.started {
+		if h.running {
+			return nil, invalid("ElasticRun is already running")
+		}
+		g.started, h.running, h.late = true, true, false
+		return *h.model.Load(), nil
+	}
+	h.leave()
+	if err := h.enter(ctx, func() error { return h.open(ctx, nil, nil) }); err != nil {
+		return nil, errors.Join(fmt.Errorf("hvd: resetting: %w", err), h.Shutdown())
+	}
+	return *h.model.Load(), nil
+}
+
+// End leaves the last generation to Shutdown.
+func (g *generations) End(error) error {
+	g.h.changing.Lock()
+	defer g.h.changing.Unlock()
+	g.h.running = g.h.running && !g.started
+	return nil
+}

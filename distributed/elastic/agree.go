@@ -1,0 +1,120 @@
+package elastic
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/member"
+)
+
+// vote returns the bits that any rank has set.
+func vote[T ~uint8](ctx context.Context, m distributed.ComputationModel, about string, own T) (T, error) {
+	all, err := distributed.AllReduceValue(ctx, m, uint8(own), distributed.BitOr, distributed.Tag(about))
+	return T(all), err
+}
+
+func (s *State) pending(m distributed.ComputationModel) member.Change {
+	if s.run == nil {
+		return member.None
+	}
+	return s.run.roster.Pending(m)
+}
+
+// commit takes two votes. No rank adopts the commit before all have done the work
+// that it records, and none returns before all have adopted it.
+func (s *State) commit(ctx context.Context, m distributed.ComputationModel, news member.Change) error {
+	if err := agreeOnSave(ctx, m, "elastic commit", s.stage()); err != nil {
+		return err
+	}
+	s.adopt(s.number + 1)
+	news, err := vote(ctx, m, "elastic commit held", news|s.pending(m))
+	if err == nil && news != member.None {
+		return &HostsUpdated{Added: news&member.Added != 0, Removed: news&member.Removed != 0}
+	}
+	return err
+}
+
+// agreeOnSave fails on all ranks if one has a problem.
+func agreeOnSave(ctx context.Context, m distributed.ComputationModel, about string, problem error) error {
+	var own uint8
+	if problem != nil {
+		own = 1
+	}
+	all, err := vote(ctx, m, about, own)
+	if err = cmp.Or(problem, err); err == nil && all != 0 {
+		return errors.New("another rank could not save its state")
+	}
+	return err
+}
+
+func (s *State) sync(ctx context.Context, m distributed.ComputationModel) error {
+	offers, err := distributed.AllGatherObject(ctx, m, s.offer(), distributed.Tag("elastic sync"))
+	if err != nil {
+		return err
+	}
+	problem := s.fits(offers, 0)
+	if m.Rank() == 0 {
+		problem = s.stage()
+	}
+	if err := agreeOnSave(ctx, m, "elastic sync", problem); err != nil {
+		return err
+	}
+	if err := s.spread(ctx, m, s.staged, 0, offers[0].Commit+1); err != nil {
+		return err
+	}
+	return m.Barrier(ctx)
+}
+
+// offer is what a rank knows as a generation starts.
+type offer struct {
+	Commit int64 // -1 from a worker that came late and has been given none
+	Resets int
+	Worker uint64 // the same for all of a Run
+	Fields []string
+}
+
+func (s *State) offer() offer {
+	o := offer{Commit: s.number, Resets: s.resets}
+	for _, f := range s.fields {
+		o.Fields = append(o.Fields, fmt.Sprintf("%q, %s", f.name, f.kind))
+	}
+	return o
+}
+
+// newest returns the lowest rank that has the highest commit.
+func newest(offers []offer) (source int) {
+	for rank, o := range offers {
+		if o.Commit > offers[source].Commit {
+			source = rank
+		}
+	}
+	return source
+}
+
+// fits says why this rank cannot load the source's state.
+func (s *State) fits(offers []offer, source int) error {
+	own, theirs := s.offer().Fields, offers[source].Fields
+	if slices.Equal(own, theirs) {
+		return nil
+	}
+	only := func(these, those []string) []string {
+		return slices.DeleteFunc(slices.Clone(these), func(f string) bool { return slices.Contains(those, f) })
+	}
+	return invalid("the fields of the state differ from rank %d's: only here %v, only there %v", source, only(own, theirs), only(theirs, own))
+}
+
+// spread makes the source's data every rank's commit, and loads it. A rank that
+// does not get all of it keeps the commit that it had.
+func (s *State) spread(ctx context.Context, m distributed.ComputationModel, data []byte, source int, number int64) error {
+	data, err := distributed.BroadcastSlice(ctx, m, data, source, distributed.Tag("elastic state"))
+	if err != nil {
+		return err
+	}
+	s.staged = append(s.staged[:0], data...)
+	s.adopt(number)
+	return s.load()
+}

@@ -1,0 +1,133 @@
+package elastic
+
+import (
+	"fmt"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/optim"
+	"github.com/kolo-go/kolo/distributed/tensor"
+	"github.com/kolo-go/kolo/internal/codec"
+)
+
+// Item is something that a [State] can hold, through [Custom]. A [*Sampler] is one.
+type Item interface {
+	// Save appends the item's present value to buf, and returns the result.
+	Save(buf []byte) ([]byte, error)
+	// Load takes on a value that Save gave, here or on another rank. It must neither keep nor change data.
+	Load(data []byte) error
+}
+
+// Field is a named part of a [State], over the caller's memory.
+type Field struct {
+	name string
+	kind string // which all ranks must share
+	item Item
+	err  error
+}
+
+// Custom is a field that saves and loads itself.
+func Custom(name string, item Item) Field {
+	if item == nil {
+		return Field{name: name, err: invalid("the item is nil")}
+	}
+	return Field{name: name, kind: "custom", item: item}
+}
+
+// Value is the variable *v, of any type that [distributed.BroadcastObject] takes.
+// Loading assigns a fresh copy to it, so its old slices, maps and pointers go stale.
+func Value[T any](name string, v *T) Field {
+	if v == nil {
+		return Field{name: name, err: invalid("the pointer is nil")}
+	}
+	return objectField(name, func() T { return *v }, func(x T) error { *v = x; return nil })
+}
+
+// Optimizer is an optimizer's state and hyperparameters. Its parameters are [Params].
+func Optimizer(name string, o optim.Stateful) Field {
+	if o == nil {
+		return Field{name: name, err: invalid("the optimizer is nil")}
+	}
+	return objectField(name, o.State, o.LoadState)
+}
+
+// Slice is the elements of xs, which are loaded in place.
+func Slice[T distributed.Element](name string, xs []T) Field { return Tensor(name, tensor.Of(xs)) }
+
+// Tensor is the elements of t, which are loaded in place.
+func Tensor(name string, t tensor.Tensor) Field {
+	return Field{name, t.String(), tensors{t}, t.Err()}
+}
+
+// Params is the values of a model's parameters, frozen ones too, which are loaded
+// in place. All ranks list them in the same order.
+func Params(name string, params []optim.Param) Field {
+	values, kinds := make(tensors, len(params)), make([]string, len(params))
+	for i, p := range params {
+		if err := p.Value.Err(); err != nil {
+			return Field{name: name, err: fmt.Errorf("parameter %q: %w", p.Name, err)}
+		}
+		values[i], kinds[i] = p.Value, p.Name+" "+p.Value.String()
+	}
+	return Field{name: name, kind: fmt.Sprintf("%q", kinds), item: values}
+}
+
+// object is an item that goes through the object codec.
+type object[T any] struct {
+	get func() T
+	set func(T) error
+}
+
+func objectField[T any](name string, get func() T, set func(T) error) Field {
+	f := Field{name: name, kind: fmt.Sprintf("%T (%016x)", *new(T), codec.Fingerprint[T]()), item: object[T]{get, set}}
+	if err := codec.Check[T](); err != nil {
+		f.err = invalid("%w", err)
+	}
+	return f
+}
+
+func (o object[T]) Save(buf []byte) ([]byte, error) {
+	data, err := codec.Marshal(o.get())
+	return append(buf, data...), err
+}
+
+func (o object[T]) Load(data []byte) error {
+	v, err := codec.Unmarshal[T](data)
+	if err != nil {
+		return err
+	}
+	return o.set(v)
+}
+
+// tensors is an item whose size never changes, and is the same on all ranks.
+type tensors []tensor.Tensor
+
+func (ts tensors) Save(buf []byte) ([]byte, error) {
+	for _, t := range ts {
+		host := t.Host()
+		if err := host.Err(); err != nil {
+			return nil, err
+		}
+		buf = append(buf, host.Buffer().Bytes()...)
+	}
+	return buf, nil
+}
+
+func (ts tensors) Load(data []byte) error {
+	for _, t := range ts {
+		host := t
+		if t.OnDevice() {
+			host = tensor.Zeros(t.Type(), t.Shape())
+		}
+		data = data[copy(host.Buffer().Bytes(), data):]
+		if t.OnDevice() {
+			if err := t.CopyFrom(host); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", distributed.ErrInvalid, fmt.Errorf(format, args...))
+}

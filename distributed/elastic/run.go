@@ -1,0 +1,181 @@
+package elastic
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/member"
+	"github.com/kolo-go/kolo/internal/roster"
+)
+
+var (
+	// ErrRemoved is how [Run] ends on a worker that the job no longer wants. The
+	// others carry on, so it is no failure: the program should exit with status 0.
+	ErrRemoved = member.ErrRemoved
+	// ErrStateLost reports that only workers are left that never got the state. It stops the job.
+	ErrStateLost = errors.New("every worker that held the state is gone")
+)
+
+// HostsUpdated is the error by which [State.Commit] and [State.CheckHostUpdates]
+// end a generation. The function returns it to [Run], like any other.
+type HostsUpdated struct{ Added, Removed bool }
+
+func (e *HostsUpdated) Error() string {
+	switch {
+	case e.Added && e.Removed:
+		return "hosts were added and removed"
+	case e.Added:
+		return "hosts were added"
+	}
+	return "hosts were removed"
+}
+
+// Func is one generation's work. The model and its groups are closed when the generation ends.
+type Func func(ctx context.Context, m distributed.ComputationModel) error
+
+// Option is a setting for [Run].
+type Option func(*roster.Config)
+
+// WithModelOptions passes options on to [distributed.Init], in every generation.
+func WithModelOptions(opts ...distributed.Option) Option {
+	return func(c *roster.Config) { c.Model = append(c.Model, opts...) }
+}
+
+// Run joins the job, in place of [distributed.Init], and calls f until it has
+// returned nil on all ranks of one generation. Every generation starts with all
+// ranks on the newest commit that any holds; the first, on rank 0's fields.
+//
+// Where the launcher allows, an error that wraps a [*distributed.PeerError] or a
+// [*HostsUpdated] starts a new generation. So does a death after f has returned
+// here but before it has everywhere. Any other error ends Run, and the other
+// ranks lose this one.
+func Run(ctx context.Context, s *State, f Func, opts ...Option) error {
+	switch {
+	case ctx == nil || s == nil || f == nil:
+		return wrap("Run", invalid("the context, the state or the function is nil"))
+	case s.run != nil:
+		return wrap("Run", invalid("the state is in use by another Run"))
+	}
+	if err := s.stage(); err != nil {
+		return wrap("Run", err)
+	}
+	s.adopt(s.number)
+
+	var c roster.Config
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&c)
+		}
+	}
+	r := &run{State: s, roster: c.Roster, worker: rand.Uint64()}
+	if r.roster == nil {
+		r.roster = roster.Launcher(c.Model...)
+	}
+	s.run = r
+	defer func() { s.run = nil }()
+	err := r.loop(ctx, f)
+	return cmp.Or(err, wrap("Run", r.roster.End(err)))
+}
+
+// run is one call of Run.
+type run struct {
+	*State
+	roster roster.Roster
+	world  distributed.ComputationModel
+	worker uint64
+
+	lost   error    // the peer whose loss ended the last generation
+	last   []uint64 // that generation's workers, and then its first commit
+	futile int      // generations in a row that lost a peer who came back, and committed nothing
+}
+
+// mostFutile stops a job whose function reports a loss that no reset cures.
+const mostFutile = 3
+
+var errUnfinished = errors.New("a rank left before all had finished")
+
+func (r *run) loop(ctx context.Context, f Func) (err error) {
+	for ; ; r.resets++ {
+		if r.world, err = r.roster.Join(ctx); err != nil {
+			return wrap("Run", err)
+		}
+		err = r.generation(ctx, f)
+		_, lost := errors.AsType[*distributed.PeerError](err)
+		_, updated := errors.AsType[*HostsUpdated](err)
+		if !lost && !updated && !errors.Is(err, errUnfinished) || !r.roster.Recovers() || ctx.Err() != nil {
+			return err
+		}
+		if r.lost = nil; lost {
+			r.lost = err
+		}
+	}
+}
+
+func (r *run) generation(ctx context.Context, f Func) error {
+	if err := r.resume(ctx); err != nil {
+		return wrap("Run", err)
+	}
+	for _, call := range append(slices.Clip(r.callbacks), f) {
+		if err := call(ctx, r.world); err != nil {
+			return err
+		}
+	}
+	if !r.roster.Recovers() {
+		return nil
+	}
+	// A rank that still commits gets a mismatch from this, where it would wait for ever.
+	if _, err := vote(ctx, r.world, "elastic function returned", member.None); err != nil {
+		return wrap("Run", err)
+	}
+	done, err := r.roster.Finish(ctx, r.world)
+	if err == nil && !done {
+		err = errUnfinished
+	}
+	return wrap("Run", err)
+}
+
+// resume puts all ranks on the newest commit.
+func (r *run) resume(ctx context.Context) error {
+	own := r.offer()
+	if own.Worker = r.worker; r.number == 0 && r.roster.Late() {
+		own.Commit = -1
+	}
+	offers, err := distributed.AllGatherObject(ctx, r.world, own, distributed.Tag("elastic generation"))
+	if err != nil {
+		return err
+	}
+	source := newest(offers)
+	number := offers[source].Commit
+	if number < 0 {
+		return r.giveUp(ctx, ErrStateLost)
+	}
+	number = max(number, 1)
+
+	var start []uint64
+	for _, o := range offers {
+		r.resets, start = max(r.resets, o.Resets), append(start, o.Worker)
+	}
+	start = append(start, uint64(number))
+	if r.futile++; r.lost == nil || !slices.Equal(start, r.last) {
+		r.futile = 0
+	}
+	if r.last = start; r.futile == mostFutile {
+		//nolint:errorlint // wrapping the loss would start another generation
+		return r.giveUp(ctx, fmt.Errorf("%d generations in a row failed with no commit, though no worker died; "+
+			"is an engine of an old one still in use? The last error: %v", mostFutile, r.lost))
+	}
+
+	if err := r.fits(offers, source); err != nil {
+		return err
+	}
+	return r.spread(ctx, r.world, r.committed, source, number)
+}
+
+func (r *run) giveUp(ctx context.Context, cause error) error {
+	return errors.Join(cause, r.roster.GiveUp(ctx, cause))
+}

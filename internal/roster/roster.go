@@ -1,0 +1,102 @@
+// Package roster is where elastic's run loop gets its generations: from the
+// launcher, from an hvd instance that wraps that, or from a test's simulation.
+package roster
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/member"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+// Config is what the options of elastic.Run set.
+type Config struct {
+	Roster Roster // nil for the launcher's
+	Model  []distributed.Option
+}
+
+// Roster is one worker's view of the job's membership.
+type Roster interface {
+	// Join leaves the last generation, if there was one, and returns the next one's world.
+	Join(ctx context.Context) (distributed.ComputationModel, error)
+	// End leaves the last generation, with the loop's error.
+	End(cause error) error
+	Policy
+}
+
+// Policy is the part of a [Roster] that the launcher decides. See package member.
+type Policy interface {
+	// Recovers reports whether another generation can follow the first.
+	Recovers() bool
+	// Late reports whether the worker was started into a job that was already running.
+	Late() bool
+	Pending(m distributed.ComputationModel) member.Change
+	Finish(ctx context.Context, m distributed.ComputationModel) (done bool, err error)
+	GiveUp(ctx context.Context, cause error) error
+}
+
+// Fixed is the policy of a job with one generation.
+type Fixed struct{}
+
+// Recovers is false.
+func (Fixed) Recovers() bool { return false }
+
+// Late is false.
+func (Fixed) Late() bool { return false }
+
+// Pending is none.
+func (Fixed) Pending(distributed.ComputationModel) member.Change { return member.None }
+
+// Finish is done at once.
+func (Fixed) Finish(context.Context, distributed.ComputationModel) (bool, error) { return true, nil }
+
+// GiveUp does nothing.
+func (Fixed) GiveUp(context.Context, error) error { return nil }
+
+// Launcher returns the roster of whatever started this process.
+func Launcher(opts ...distributed.Option) Roster { return &launcher{opts: opts} }
+
+type launcher struct {
+	opts  []distributed.Option
+	world distributed.ComputationModel
+}
+
+// finished says that this process has seen a loop to its end, and so is late for no other.
+var finished atomic.Bool
+
+func (l *launcher) Join(ctx context.Context) (_ distributed.ComputationModel, err error) {
+	_ = l.End(nil) // what is wrong with a world that is being replaced no longer matters
+	l.world, err = member.Join(ctx, l.opts...)
+	return l.world, err
+}
+
+func (l *launcher) End(cause error) error {
+	if l.world == nil {
+		return nil
+	}
+	if cause != nil {
+		l.world.Abort(cause)
+	}
+	return l.world.Close()
+}
+
+func (*launcher) Recovers() bool { return member.Mode() != member.Fixed }
+
+func (*launcher) Late() bool {
+	launch, _ := settings.Launched() // Join has reported any error
+	return !finished.Load() && (member.Attempt() > 0 || member.Mode() == member.Elastic && launch.Rank >= launch.Size)
+}
+
+func (*launcher) Pending(m distributed.ComputationModel) member.Change { return member.Pending(m) }
+
+func (*launcher) Finish(ctx context.Context, m distributed.ComputationModel) (bool, error) {
+	done, err := member.Finish(ctx, m)
+	if done {
+		finished.Store(true)
+	}
+	return done, err
+}
+
+func (*launcher) GiveUp(ctx context.Context, cause error) error { return member.GiveUp(ctx, cause) }
