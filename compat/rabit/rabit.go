@@ -1,0 +1,163 @@
+package rabit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	_ "github.com/kolo-go/kolo/backends/tcp" // the standard engine
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/member"
+	"github.com/kolo-go/kolo/internal/recovery"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+var (
+	// ErrNotInitialized reports a call before [Init] or after [Finalize].
+	ErrNotInitialized = errors.New("rabit is not initialized: call Init first")
+	// ErrLost reports that ranks died with the only copies of a checkpoint. The job stops.
+	ErrLost = recovery.ErrLost
+	// ErrDiverged reports that a respawned rank did not repeat the calls of the one that it replaces. The job stops.
+	ErrDiverged = recovery.ErrDiverged
+)
+
+// session is the process's part in a job, from Init to Finalize.
+type session struct {
+	arguments
+	engine *recovery.Engine
+
+	versionBegan time.Time // these two are for report_stats
+	reducing     time.Duration
+}
+
+var (
+	lifecycle sync.Mutex // held through Init and Finalize
+	current   atomic.Pointer[session]
+)
+
+// Init joins the job. It reads rabit's name=value arguments from args, which is
+// usually os.Args[1:], and returns the others. The context bounds only Init.
+func Init(ctx context.Context, args []string, opts ...distributed.Option) (rest []string, err error) {
+	lifecycle.Lock()
+	defer lifecycle.Unlock()
+	s := new(session)
+	switch {
+	case ctx == nil:
+		err = invalid("the context is nil")
+	case current.Load() != nil:
+		err = invalid("it has been called already")
+	default:
+		rest, err = s.start(ctx, args, opts)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("rabit: Init: %w", err)
+	}
+	current.Store(s)
+	return rest, nil
+}
+
+func (s *session) start(ctx context.Context, args []string, opts []distributed.Option) (rest []string, err error) {
+	job, respawns := launcher{slices.Clip(opts)}, member.Mode() == member.Respawn
+	s.arguments, rest, err = parse(args, member.Attempt())
+	switch {
+	case err != nil:
+	case member.Mode() == member.Elastic:
+		err = fmt.Errorf("%w: rabit's world has a fixed size; use --max-respawns, and not an elastic job", distributed.ErrUnsupported)
+	case respawns && s.engineName == engineMPI:
+		err = fmt.Errorf("%w: the mpi engine cannot recover, so it does not run under --max-respawns", distributed.ErrUnsupported)
+	}
+	if err != nil {
+		job.GiveUp(ctx, err) // a respawned rank would have the same arguments
+		return nil, err
+	}
+	switch s.engineName {
+	case engineMPI:
+		job.opts = append(job.opts, distributed.WithBackend("mpi"))
+	case engineStandard:
+		if launch, err := settings.Launched(); err == nil && launch.Size > 1 {
+			job.opts = append(job.opts, distributed.WithBackend("tcp"))
+		}
+	}
+	if respawns {
+		job.opts = append(job.opts, distributed.WithCheck(true))
+	}
+	config := recovery.Config{
+		Membership: job, Respawns: respawns, Attempt: member.Attempt(), Replicas: s.replicas, Timeout: s.recoveryLimit(),
+	}
+	if len(s.mocks) > 0 {
+		config.OnCall = s.dieIfMocked
+	}
+	if s.engine, err = recovery.Open(ctx, config); err != nil {
+		return nil, err
+	}
+	if err := s.fit(s.engine.Size()); err != nil {
+		s.engine.Stop(ctx, err)
+		return nil, err
+	}
+	return rest, nil
+}
+
+// launcher is the job's membership, as `kolo run` keeps it.
+type launcher struct{ opts []distributed.Option }
+
+func (l launcher) Join(ctx context.Context) (distributed.ComputationModel, error) {
+	return member.Join(ctx, l.opts...)
+}
+
+func (launcher) Finish(ctx context.Context, m distributed.ComputationModel) (bool, error) {
+	return member.Finish(ctx, m)
+}
+
+func (launcher) GiveUp(ctx context.Context, cause error) {
+	_ = member.GiveUp(ctx, cause) // with no launcher to tell, the caller's own error says why
+}
+
+// Finalize leaves the job, once every rank has called it. Until then this rank can
+// still help another to recover, so a program must call it, unless it has failed.
+func Finalize(ctx context.Context) error {
+	lifecycle.Lock()
+	defer lifecycle.Unlock()
+	s := current.Load()
+	if s == nil {
+		return ErrNotInitialized
+	}
+	err := s.engine.Finalize(ctx)
+	if ctx != nil && !errors.Is(err, distributed.ErrBusy) {
+		current.Store(nil)
+	}
+	return err
+}
+
+// GetRank returns this worker's rank, which is the same after a respawn. It is 0 before [Init].
+func GetRank() int { return query(0, (*recovery.Engine).Rank) }
+
+// GetWorldSize returns the number of workers. It is 1 before [Init].
+func GetWorldSize() int { return query(1, (*recovery.Engine).Size) }
+
+// IsDistributed reports whether there is more than one worker.
+func IsDistributed() bool { return GetWorldSize() > 1 }
+
+// GetProcessorName returns the name of this worker's host.
+func GetProcessorName() string { return query(settings.Host(), (*recovery.Engine).Host) }
+
+// VersionNumber returns the version that was last loaded or saved, which is how many checkpoints the job had made.
+func VersionNumber() int { return query(0, (*recovery.Engine).Version) }
+
+func query[T any](alone T, ask func(*recovery.Engine) T) T {
+	if s := current.Load(); s != nil {
+		return ask(s.engine)
+	}
+	return alone
+}
+
+// TrackerPrint has the launcher show a line, by way of standard output. A rank that replays prints again.
+func TrackerPrint(message string) { fmt.Fprintln(os.Stdout, strings.TrimSuffix(message, "\n")) }
+
+// TrackerPrintf is [TrackerPrint] with the formatting of package fmt.
+func TrackerPrintf(format string, args ...any) { TrackerPrint(fmt.Sprintf(format, args...)) }

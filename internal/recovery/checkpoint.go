@@ -1,0 +1,230 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/codec"
+)
+
+const loadName = "LoadCheckPoint"
+
+// Model refers to a value of the program's. The zero Model stands for none.
+type Model struct {
+	name   string
+	bad    error
+	encode func() ([]byte, error)
+	decode func([]byte) error
+}
+
+// ModelOf refers to *v.
+func ModelOf[T any](v *T) Model {
+	m := Model{
+		name:   objectName[T](),
+		bad:    codec.Check[T](),
+		encode: func() ([]byte, error) { return codec.Marshal(*v) },
+		decode: func(data []byte) error { return decode(data, v) },
+	}
+	if v == nil {
+		m.bad = errors.New("the model is nil")
+	}
+	return m
+}
+
+// Both refers to two models as one.
+func Both(a, b Model) Model {
+	return Model{
+		name: a.name + " " + b.name,
+		bad:  errors.Join(a.bad, b.bad),
+		encode: func() ([]byte, error) {
+			first, errFirst := a.save()
+			second, errSecond := b.save()
+			if err := errors.Join(errFirst, errSecond); err != nil {
+				return nil, err
+			}
+			return codec.Marshal([2][]byte{first, second})
+		},
+		decode: func(data []byte) error {
+			var pair [2][]byte
+			if err := decode(data, &pair); err != nil {
+				return err
+			}
+			return errors.Join(a.load(pair[0]), b.load(pair[1]))
+		},
+	}
+}
+
+func (m Model) save() ([]byte, error) {
+	if m.encode == nil {
+		return nil, nil
+	}
+	return m.encode()
+}
+
+func (m Model) load(data []byte) error {
+	if m.decode == nil {
+		return nil
+	}
+	return m.decode(data)
+}
+
+// models names the types of a job's checkpoints, which are the same in all of them.
+type models struct{ global, local string }
+
+func (m models) String() string {
+	if m.local == "" {
+		return m.global + " with no local model"
+	}
+	return m.global + " with the local model " + m.local
+}
+
+// checkpoint is one version, as one rank holds it.
+type checkpoint struct {
+	version int
+	global  []byte
+	lazy    func() ([]byte, error) // encodes the global model, if that is yet to be done
+	locals  [][]byte               // this rank's, then those of the ranks before it on the ring; nil if there are none
+}
+
+// replicas returns how many other ranks hold a local model.
+func (e *Engine) replicas() int { return min(e.config.Replicas, e.size-1) }
+
+// before returns the rank that is d places before a rank on the ring, or after it if d is negative.
+func (e *Engine) before(rank, d int) int { return (rank - d + e.size) % e.size }
+
+// Load fills the models from the job's latest checkpoint, and returns its version.
+// At version 0 it leaves them alone.
+func (e *Engine) Load(ctx context.Context, global, local Model) (version int, err error) {
+	err = e.guard(ctx, loadName, func() error {
+		if err := errors.Join(global.bad, local.bad); err != nil {
+			return invalid("%w", err)
+		}
+		if e.models != nil {
+			return invalid("the checkpoint has been loaded already")
+		}
+		types := models{global.name, local.name}
+		sig := signature{loadName, types.String(), 0, absent, absent}
+		if local.name != "" {
+			sig.Type += fmt.Sprintf(" in %d replicas", e.replicas())
+		}
+		_, err := e.obtain(ctx, sig, nil, func() (result, error) { return result{}, e.round(ctx, sig.String()) })
+		if err != nil {
+			return err
+		}
+		if e.saved.version > 0 {
+			if err = global.load(e.saved.global); err == nil && e.saved.locals != nil {
+				err = local.load(e.saved.locals[0])
+			}
+			if err != nil {
+				return e.fail(ctx, fatal{fmt.Errorf("loading version %d: %w", e.saved.version, err)})
+			}
+		}
+		e.models, e.seqno, version = &types, 0, e.saved.version
+		e.version.Store(int64(version))
+		return nil
+	})
+	return version, err
+}
+
+// Save makes the models the next version, and returns how many bytes of them this rank keeps.
+func (e *Engine) Save(ctx context.Context, global, local Model) (globalBytes, localBytes int, err error) {
+	err = e.save(ctx, "CheckPoint", global, local, func(c *checkpoint) (err error) {
+		if c.global, err = global.save(); err == nil && local.name != "" {
+			c.locals = make([][]byte, 1+e.replicas())
+			c.locals[0], err = local.save()
+		}
+		globalBytes = len(c.global)
+		if c.locals != nil {
+			localBytes = len(c.locals[0])
+		}
+		return err
+	})
+	return globalBytes, localBytes, err
+}
+
+// SaveLazily is [Engine.Save] that encodes the model only if a respawned rank needs it.
+// The model may change only between the version's last collective and the next checkpoint.
+func (e *Engine) SaveLazily(ctx context.Context, global Model) error {
+	return e.save(ctx, "LazyCheckPoint", global, Model{}, func(c *checkpoint) error {
+		c.lazy = global.save
+		return nil
+	})
+}
+
+func (e *Engine) save(ctx context.Context, name string, global, local Model, fill func(*checkpoint) error) error {
+	return e.guard(ctx, name, func() error {
+		switch types, bad := (models{global.name, local.name}), errors.Join(global.bad, local.bad); {
+		case bad != nil:
+			return invalid("%w", bad)
+		case e.models == nil:
+			return invalid("call %s first, or a respawned rank could not use the checkpoint", loadName)
+		case types != *e.models:
+			return invalid("it saves %v, but %s took %v", types, loadName, *e.models)
+		}
+		next := checkpoint{version: e.saved.version + 1}
+		if !e.config.Respawns {
+			e.enter(name)
+			e.saved = next
+		} else {
+			if err := fill(&next); err != nil {
+				return invalid("%w", err)
+			}
+			e.enter(name)
+			if err := e.install(ctx, name, &next); err != nil {
+				return err
+			}
+		}
+		e.version.Store(int64(next.version))
+		e.seqno, e.next = 0, e.journal.kept
+		return nil
+	})
+}
+
+// install replaces the checkpoint, once all ranks hold the next.
+func (e *Engine) install(ctx context.Context, name string, next *checkpoint) error {
+	if err := e.expectEnd(name); err != nil {
+		return e.fail(ctx, err)
+	}
+	e.pending = next
+	for e.pending != nil { // levelling commits it if another rank has
+		if err := e.spread(ctx); err == nil {
+			e.commit()
+		} else if err = e.handle(ctx, err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// spread returns once every rank holds the pending checkpoint, with its replicas.
+func (e *Engine) spread(ctx context.Context) error {
+	locals := e.pending.locals
+	if len(locals) > 1 {
+		// Messages have no check: one to a rank that is in another call would wait for ever.
+		if err := e.round(ctx, "CheckPoint with a local model"); err != nil {
+			return err
+		}
+	}
+	for d := 1; d < len(locals); d++ {
+		world, sent := e.world, make(chan error, 1)
+		go func() { sent <- distributed.SendObject(ctx, world, locals[0], e.before(e.rank, -d)) }()
+		replica, err := distributed.RecvObject[[]byte](ctx, world, e.before(e.rank, d))
+		if err != nil {
+			world.Abort(err) // ends the send
+			<-sent
+			return err
+		}
+		if err := <-sent; err != nil {
+			return err
+		}
+		locals[d] = replica
+	}
+	return e.round(ctx, "CheckPoint")
+}
+
+func (e *Engine) commit() {
+	e.saved, e.pending = *e.pending, nil
+	e.journal.restart()
+}
