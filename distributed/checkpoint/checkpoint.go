@@ -1,0 +1,128 @@
+// Package checkpoint saves a job's state to a directory, and finds it again after
+// a restart. It works on every backend and under every launcher.
+//
+// A checkpoint has global state, which all ranks share, and may have local state,
+// which is each rank's own. Either may be any type that can travel as an object:
+// see [distributed.BroadcastObject]. Global state loads at any world size.
+//
+// The directory need not be shared. Where ranks see different ones, each gets
+// the global state, each rank's state goes to two of them, and [Open] fetches a
+// file from whichever rank has it.
+//
+// [Open], [Store.Save] and [ShouldStop] are collectives: every rank calls them
+// in the same order. Only one job at a time may save to a directory.
+package checkpoint
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"reflect"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/codec"
+	"github.com/kolo-go/kolo/internal/settings"
+)
+
+// Errors of [Open], the same on every rank. Test for them with [errors.Is].
+var (
+	// ErrDamaged reports a directory that has checkpoints, of which none is whole.
+	ErrDamaged = errors.New("no checkpoint is whole")
+	// ErrNewerFormat reports a checkpoint that needs a later release of Kolo.
+	ErrNewerFormat = errors.New("a checkpoint has a newer format")
+	// ErrType reports a whole checkpoint that the program's types cannot hold.
+	ErrType = errors.New("the checkpoint holds another type")
+)
+
+// None is the type of the local state in a job that has none. It also opens
+// just the global state of a checkpoint that has both.
+type None struct{}
+
+// Store is a directory of checkpoints, with global state G and local state L.
+// It holds nothing open.
+type Store[G, L any] struct{ store }
+
+// Loaded is what [Open] found. All but Local is the same on every rank.
+type Loaded[G, L any] struct {
+	// Found is false if no save has ever finished. Then only Skipped may be set.
+	Found bool
+	// Step is what was given to [Store.Save].
+	Step int
+	// WorldSize is the number of ranks that saved.
+	WorldSize int
+	// Global is the global state.
+	Global G
+	// Local is this rank's state. It is nil, on every rank, if the world
+	// has another size now, or if the checkpoint was saved or opened with [None].
+	Local *L
+	// Skipped lists the newer checkpoints that were passed over, newest first.
+	Skipped []Skipped
+}
+
+// Skipped is a checkpoint that could not be used.
+type Skipped struct {
+	Name   string // of its subdirectory
+	Step   int
+	Reason string
+}
+
+// Option is a setting for [Open].
+type Option func(*store)
+
+// WithKeep sets how many checkpoints are kept, at least 1. The default is 3.
+// All ranks must choose alike.
+func WithKeep(n int) Option { return func(s *store) { s.keep = n } }
+
+// WithLogger sends warnings to l instead of [slog.Default].
+func WithLogger(l *slog.Logger) Option { return func(s *store) { s.logger = l } }
+
+// store is the part of a Store that does not depend on its types.
+type store struct {
+	m      distributed.ComputationModel
+	dir    string
+	keep   int
+	logger *slog.Logger
+
+	globalType, localType string // shapes; the second is empty for None
+
+	damaged map[id]bool // those that Open passed over, which do not count as kept
+
+	// reach is told each point of a save, so that tests can fail or die there.
+	reach func(point string) error
+}
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", distributed.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+func (s *Store[G, L]) configure(dir string, opts []Option) (err error) {
+	s.keep, s.damaged, s.reach = 3, map[id]bool{}, func(string) error { return nil }
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&s.store)
+		}
+	}
+	switch err := errors.Join(codec.Check[G](), codec.Check[L]()); {
+	case err != nil:
+		return invalid("%v", err)
+	case dir == "":
+		return invalid("the directory's name is empty")
+	case s.keep < 1:
+		return invalid("cannot keep %d checkpoints", s.keep)
+	case binary.NativeEndian.Uint16([]byte{1, 0}) != 1:
+		return fmt.Errorf("%w: checkpoints on a big-endian machine", distributed.ErrUnsupported)
+	}
+	if s.globalType = shapeOf[G](); reflect.TypeFor[L]() != reflect.TypeFor[None]() {
+		s.localType = shapeOf[L]()
+	}
+	if s.logger == nil {
+		s.logger = slog.Default()
+		if env, err := settings.Read(); err == nil && env.LogLevel > slog.LevelWarn {
+			s.logger = slog.New(slog.DiscardHandler)
+		}
+	}
+	s.dir, err = filepath.Abs(dir) // the program may change its working directory
+	return err
+}

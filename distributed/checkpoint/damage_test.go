@@ -1,0 +1,258 @@
+package checkpoint_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kolo-go/kolo/backends/inproc"
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/checkpoint"
+)
+
+func TestDamageIsPassedOver(t *testing.T) {
+	t.Parallel()
+	l := hosts(t, "aa")
+	l.save(t, 1, 2)
+	newest := pathOf(t, l[0], 2)
+	require.Equal(t, []string{"global", "manifest", "rank-0", "rank-1"}, names(t, newest))
+	for path, text := range snapshot(t, newest) {
+		good := []byte(text)
+		passedOver := func(reason string) {
+			t.Helper()
+			want := checkpoint.Skipped{Name: filepath.Base(newest), Step: 2, Reason: filepath.Base(path) + ": " + reason}
+			require.Equal(t, []checkpoint.Skipped{want}, l.expect(t, 1))
+		}
+		f, err := os.OpenFile(path, os.O_WRONLY, 0)
+		require.NoError(t, err)
+		put := func(at int, b ...byte) {
+			_, err := f.WriteAt(b, int64(at))
+			require.NoError(t, err)
+		}
+		for i, b := range good {
+			put(i, b^[]byte{0x01, 0x03, 0x20, 0xff}[i%4])
+			passedOver("its checksum is wrong")
+			put(i, b)
+		}
+		for _, size := range []int{len(good) + 1, len(good) - 1, len(good) / 2, 0} {
+			require.NoError(t, f.Truncate(int64(size)))
+			if filepath.Base(path) == "manifest" {
+				passedOver("its checksum is wrong")
+			} else {
+				passedOver(fmt.Sprintf("it has %d bytes instead of %d", size, len(good)))
+			}
+		}
+		require.NoError(t, errors.Join(f.Close(), os.Remove(path)))
+		passedOver("it is missing")
+		require.NoError(t, os.Mkdir(path, 0o777))
+		passedOver("it is not a regular file")
+		require.NoError(t, errors.Join(os.Remove(path), os.WriteFile(path, good, 0o666)))
+		require.Empty(t, l.expect(t, 2))
+	}
+}
+
+func TestADamagedCopyIsReplacedByAGoodOne(t *testing.T) {
+	t.Parallel()
+	l := hosts(t, "ab")
+	l.save(t, 1)
+	for path, good := range snapshot(t, filepath.Dir(l[0])) {
+		edit(t, path, func(b []byte) []byte { b[len(b)/2]++; return b })
+		assert.Empty(t, l.expect(t, 1))
+		edit(t, path, func([]byte) []byte { return []byte(good) })
+	}
+}
+
+func TestNoSilentFreshStart(t *testing.T) {
+	t.Parallel()
+	l := hosts(t, "aa")
+	l.save(t, 1, 2)
+	require.NoError(t, os.Remove(filepath.Join(pathOf(t, l[0], 1), "manifest")))
+	require.NoError(t, os.Truncate(filepath.Join(pathOf(t, l[0], 2), "rank-1"), 3))
+	before := snapshot(t, l[0])
+	l.refuse(t, checkpoint.ErrDamaged, "step-2: rank-1: it has 3 bytes instead of 15")
+	l.refuse(t, checkpoint.ErrDamaged, "step-1: manifest: it is missing")
+	assert.Equal(t, before, snapshot(t, l[0]))
+}
+
+func TestNewerFormatIsRefused(t *testing.T) {
+	t.Parallel()
+	l := hosts(t, "ab")
+	l.save(t, 1, 2)
+	var before map[string]string
+	l.run(t, func(r rank, dir string) {
+		s, _ := r.open(dir, checkpoint.WithKeep(1))
+		if r.me == 1 {
+			edit(t, filepath.Join(pathOf(t, dir, 2), "manifest"), func(b []byte) []byte { return reseal(b, "format 1\n", "format 2\nnew") })
+			before = snapshot(t, filepath.Dir(dir))
+		}
+		assert.ErrorIs(t, r.save(s, 3), checkpoint.ErrNewerFormat)
+	})
+	l.refuse(t, checkpoint.ErrNewerFormat, "it has format 2")
+	assert.Equal(t, before, snapshot(t, filepath.Dir(l[0])))
+}
+
+func TestSavingAStepAgain(t *testing.T) {
+	t.Parallel()
+	l := hosts(t, "aa")
+	l.save(t, 1, 2, 3)
+	for _, step := range []int{2, 3} {
+		require.NoError(t, os.Truncate(filepath.Join(pathOf(t, l[0], step), "global"), 1))
+	}
+	assert.Len(t, l.expect(t, 1), 2)
+	l.save(t, 2, 3)
+	assert.Empty(t, l.expect(t, 3))
+	assert.Equal(t, []string{"1", "2", "3", "2", "3"}, steps(t, l[0]), "damaged ones do not count as kept")
+	l.save(t, 4)
+	assert.Equal(t, []string{"2", "3", "4"}, steps(t, l[0]))
+}
+
+// interrupt saves step 2 with a fault at one point, the nth on one host, and returns
+// that point. It is empty if the save has fewer.
+func interrupt(t *testing.T, l layout, host string, nth int, fault func() error, then func(r rank, s *store, err error)) (point string) {
+	var count atomic.Int64
+	_ = try(t, len(l), func(r rank) { // a rank that dies makes an error
+		s, _ := r.open(l[r.me], checkpoint.WithKeep(1), checkpoint.WithReach(func(at string) error {
+			if l[r.me] != host || count.Add(1) != int64(nth) {
+				return nil
+			}
+			point = at
+			return fault()
+		}))
+		if err := r.m.Barrier(r.ctx); err == nil {
+			then(r, s, r.save(s, 2))
+		}
+	}, inproc.WithHosts(l...))
+	return point
+}
+
+// atEveryPoint calls test for each host of some layouts, with rising numbers until it finds no such point.
+func atEveryPoint(t *testing.T, test func(t *testing.T, l layout, host string, nth int) (point string)) {
+	for _, letters := range []string{"aa", "ab"} {
+		for h := range 1 + strings.Count(letters, "b") {
+			t.Run(fmt.Sprint(letters, h), func(t *testing.T) {
+				t.Parallel()
+				var points []string
+				for nth := 1; !slices.Contains(points, ""); nth++ {
+					l := hosts(t, letters)
+					points = append(points, test(t, l, l[h], nth))
+				}
+				assert.Subset(t, points, []string{
+					"made the directory", "created global", "wrote rank-0", "wrote rank-1", "created manifest",
+					"prepared", "agreed to commit", "renamed", "committed",
+				})
+			})
+		}
+	}
+}
+
+func TestDeathAtEveryPoint(t *testing.T) {
+	t.Parallel()
+	for _, first := range []bool{true, false} {
+		atEveryPoint(t, func(t *testing.T, l layout, host string, nth int) string {
+			if !first {
+				l.save(t, 1)
+			}
+			var acknowledged atomic.Bool
+			point := interrupt(t, l, host, nth, func() error { runtime.Goexit(); return nil }, func(_ rank, _ *store, err error) {
+				if err == nil {
+					acknowledged.Store(true)
+				}
+			})
+			l.run(t, func(r rank, dir string) {
+				s, got := r.open(dir, checkpoint.WithKeep(1))
+				switch {
+				case acknowledged.Load(), slices.Contains([]string{"renamed", "committed", "pruned", ""}, point),
+					point == "agreed to commit" && got.Step == 2: // another directory may have been renamed
+					r.holds(got, 2)
+				case first:
+					assert.False(t, got.Found)
+				default:
+					r.holds(got, 1)
+				}
+				if got.Step != 2 {
+					require.Len(t, got.Skipped, 1, point)
+					assert.Equal(t, "its save did not finish", got.Skipped[0].Reason)
+				}
+				require.NoError(t, r.save(s, 3))
+			})
+			for _, dir := range l {
+				assert.Equal(t, []string{"3"}, steps(t, dir), point)
+			}
+			return point
+		})
+	}
+}
+
+func TestFailureAtEveryPoint(t *testing.T) {
+	t.Parallel()
+	atEveryPoint(t, func(t *testing.T, l layout, host string, nth int) string {
+		l.save(t, 1)
+		var errs sync.Map
+		point := interrupt(t, l, host, nth, func() error { return syscall.EIO }, func(r rank, s *store, err error) {
+			errs.Store(r.me, err)
+			require.NoError(t, r.m.Barrier(r.ctx))
+			_, got := r.open(l[r.me])
+			r.holds(got, max(got.Step, 1))
+			if err != nil {
+				assert.Contains(t, steps(t, l[r.me]), "1")
+				require.NoError(t, r.save(s, 2))
+			}
+		})
+		for rank := range l {
+			stored, ok := errs.Load(rank)
+			require.True(t, ok)
+			if err, _ := stored.(error); slices.Contains([]string{"committed", "pruned", ""}, point) {
+				assert.NoError(t, err, point)
+			} else {
+				assert.ErrorIs(t, err, syscall.EIO, point)
+			}
+		}
+		l.expect(t, 2)
+		return point
+	})
+}
+
+// FuzzOpen forges checkpoints whose checksums are right, so that it gets past them.
+func FuzzOpen(f *testing.F) {
+	source := pathOf(f, stored, 42)
+	read := func(name string) []byte {
+		b, err := os.ReadFile(filepath.Join(source, name))
+		require.NoError(f, err)
+		return b
+	}
+	sumOf := func(b []byte) string { return string(checkpoint.Seal(slices.Clip(b))[len(b)+len("sha256 "):][:64]) }
+	manifest, global := string(read("manifest")), read("global")
+	manifest = strings.NewReplacer(sumOf(global), "SUM", fmt.Sprint(`"size": `, len(global)), "SIZE").Replace(manifest[:strings.LastIndex(manifest, "sha256 ")])
+	f.Add(manifest, global)
+	f.Add(manifest, global[:100])
+	for _, change := range [][2]string{{"SIZE", `"size": -1`}, {"SIZE", `"size": 9000000000000000000`}, {`"name": "global"`, `"name": "../x"`}, {"format 1", "format 7"}} {
+		f.Add(strings.Replace(manifest, change[0], change[1], 1), global)
+	}
+	dir := f.TempDir()
+	path := filepath.Join(dir, filepath.Base(source))
+	require.NoError(f, os.Mkdir(path, 0o777))
+	f.Fuzz(func(t *testing.T, text string, data []byte) {
+		filled := strings.NewReplacer("SUM", sumOf(data), "SIZE", fmt.Sprint(`"size": `, len(data))).Replace(text)
+		require.NoError(t, os.WriteFile(filepath.Join(path, "manifest"), checkpoint.Seal([]byte(filled)), 0o666))
+		require.NoError(t, os.WriteFile(filepath.Join(path, "global"), data, 0o666))
+		_, got, err := checkpoint.Open[everything, checkpoint.None](t.Context(), distributed.Serial(), dir, quiet)
+		if err == nil {
+			require.True(t, got.Found)
+			require.Equal(t, 42, got.Step)
+			return
+		}
+		require.False(t, text == manifest && slices.Equal(data, global), "%v", err)
+		require.True(t, errors.Is(err, checkpoint.ErrDamaged) || errors.Is(err, checkpoint.ErrType) || errors.Is(err, checkpoint.ErrNewerFormat), "%v", err)
+	})
+}

@@ -1,0 +1,7 @@
+package checkpoint
+
+// WithReach calls f at each point of a save. Its error is taken for the disk's.
+func WithReach(f func(point string) error) Option { return func(s *store) { s.reach = f } }
+
+// Seal appends a manifest's last line.
+var Seal = seal

@@ -1,0 +1,232 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/kolo-go/kolo/internal/codec"
+)
+
+// Save stores rank 0's global state and every rank's local state as the newest
+// checkpoint, and then deletes the oldest. The step is the caller's own label,
+// the same on all ranks and not negative; it may repeat or go back.
+//
+// When Save returns nil on any rank, the checkpoint is on stable storage. If it
+// fails on one rank it fails on all, with the cause, and the earlier checkpoints
+// are untouched. A failure of the disk leaves the model and the Store usable.
+func (s *Store[G, L]) Save(ctx context.Context, step int, global G, local L) error {
+	if s == nil || s.m == nil {
+		return fmt.Errorf("kolo: checkpoint.Save: %w", invalid("the Store is not from Open"))
+	}
+	if err := s.save(ctx, step, encoder(global), encoder(local)); err != nil {
+		return fmt.Errorf("kolo: checkpoint.Save of step %d: %w", step, err)
+	}
+	return nil
+}
+
+func encoder[T any](v T) func(io.Writer) error {
+	return func(w io.Writer) error {
+		b, err := codec.Marshal(v)
+		if err != nil {
+			return invalid("%v", err)
+		}
+		_, err = w.Write(b)
+		return err
+	}
+}
+
+// saving is one save in progress.
+type saving struct {
+	*store
+	manifest
+	path string // of the partial directory
+
+	// A keeper is the one rank that looks after each distinct directory: the one
+	// whose mkdir succeeded. So ranks need not be told which of them share one.
+	keeper bool
+}
+
+func (s *store) save(ctx context.Context, step int, global, local func(io.Writer) error) (err error) {
+	if step < 0 {
+		err = invalid("the step is negative")
+	}
+	found, err := s.survey(ctx, fmt.Sprintf("Save(step %d)", step), err)
+	if err != nil {
+		return err
+	}
+	v := &saving{store: s, manifest: manifest{
+		Serial: found.next, Step: step, WorldSize: s.m.WorldSize(), GlobalType: s.globalType, LocalType: s.localType,
+	}}
+	if _, _, ok := parseName(v.id().String()); !ok {
+		return invalid("no serial number is left after %v", found.all[0].ID)
+	}
+	v.path = filepath.Join(s.dir, v.id().partial())
+	for _, seen := range found.all {
+		if !seen.Committed { // its space may be needed
+			_ = remove(filepath.Join(s.dir, seen.ID.partial()))
+		}
+	}
+	if err := v.prepare(ctx, global, local); err != nil {
+		// After any other error, some rank may have gone on to commit.
+		if _, agreed := errors.AsType[*agreedError](err); agreed {
+			_ = remove(v.path)
+		}
+		return err
+	}
+	if err := agree(ctx, s.m, v.commit()); err != nil {
+		return err
+	}
+	if v.keeper {
+		if err := s.prune(found.all); err != nil {
+			s.logger.Warn("kolo: cannot delete an old checkpoint", "cause", err)
+		}
+	}
+	return nil
+}
+
+// prepare makes the whole checkpoint durable under its partial name.
+func (v *saving) prepare(ctx context.Context, global, local func(io.Writer) error) error {
+	type written struct {
+		Keeper        bool
+		Global, Local file
+	}
+	var mine written
+	err := v.makeDir()
+	if mine.Keeper = v.keeper; err == nil && v.m.Rank() == 0 {
+		mine.Global, err = v.write(globalName, global)
+	}
+	if err == nil && v.localType != "" {
+		mine.Local, err = v.write(rankName(v.m.Rank()), local)
+	}
+	all, err := share(ctx, v.m, mine, err)
+	if err != nil {
+		return err
+	}
+	v.Global = all[0].Global
+	var keepers []int
+	for rank, w := range all {
+		if w.Keeper {
+			keepers = append(keepers, rank)
+		}
+		if v.localType != "" {
+			v.Ranks = append(v.Ranks, w.Local)
+		}
+	}
+	switch {
+	case keepers == nil:
+		return fmt.Errorf("%s exists already: is another job saving there?", v.path)
+	case len(keepers) > 1:
+		err = v.replicate(ctx, keepers)
+	}
+	if err == nil && v.keeper {
+		err = v.writeManifest()
+	}
+	return agree(ctx, v.m, err)
+}
+
+func (v *saving) makeDir() error {
+	if err := makeDirs(v.dir); err != nil {
+		return err
+	}
+	err := os.Mkdir(v.path, 0o777)
+	if v.keeper = err == nil; err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return v.reach("made the directory")
+}
+
+func (v *saving) write(name string, fill func(io.Writer) error) (file, error) {
+	return writeFile(filepath.Join(v.path, name), func(w io.Writer) error {
+		if err := v.reach("created " + name); err != nil {
+			return err
+		}
+		if err := fill(w); err != nil {
+			return err
+		}
+		return v.reach("wrote " + name)
+	})
+}
+
+// replicate gives the global state to every directory, and each local state to a second one.
+func (v *saving) replicate(ctx context.Context, keepers []int) error {
+	var has []string
+	var err error
+	if v.keeper {
+		var entries []fs.DirEntry
+		entries, err = os.ReadDir(v.path)
+		for _, entry := range entries {
+			has = append(has, entry.Name())
+		}
+	}
+	all, err := share(ctx, v.m, has, err)
+	if err != nil {
+		return err
+	}
+	homes := map[string]int{} // as positions in keepers
+	for i, keeper := range keepers {
+		for _, name := range all[keeper] {
+			homes[name] = i
+		}
+	}
+	var moves []move
+	topology := v.m.Topology()
+	for rank, f := range v.Ranks {
+		home := homes[f.Name]
+		others := slices.Concat(keepers[home+1:], keepers[:home])
+		elsewhere := slices.IndexFunc(others, func(keeper int) bool { return topology.NodeRank(keeper) != topology.NodeRank(rank) })
+		moves = append(moves, move{f, rank, others[max(elsewhere, 0)]})
+	}
+	take := func(f file, r io.Reader) error {
+		_, err := v.write(f.Name, func(w io.Writer) error { return f.copyChecked(w, r) })
+		return err
+	}
+	err = v.broadcast(ctx, v.id(), v.Global, 0, v.keeper && !slices.Contains(has, globalName), take)
+	return cmp.Or(err, v.carry(ctx, v.id(), moves, take))
+}
+
+func (v *saving) writeManifest() error {
+	_, err := v.write(manifestName, func(w io.Writer) error {
+		_, err := w.Write(v.encode())
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return cmp.Or(syncDir(v.path), syncDir(v.dir), v.reach("prepared"))
+}
+
+// commit gives the checkpoint its name. It counts from the first rename in any directory.
+func (v *saving) commit() error {
+	if !v.keeper {
+		return nil
+	}
+	if err := v.reach("agreed to commit"); err != nil {
+		return err
+	}
+	if err := os.Rename(v.path, filepath.Join(v.dir, v.id().String())); err != nil {
+		return err
+	}
+	return cmp.Or(v.reach("renamed"), syncDir(v.dir))
+}
+
+// prune deletes those of the earlier checkpoints that are older than all that are kept.
+func (s *store) prune(earlier []sighting) error {
+	errs := []error{s.reach("committed")}
+	kept := 1 // the new one
+	for _, seen := range earlier {
+		switch {
+		case kept >= s.keep:
+			errs = append(errs, remove(filepath.Join(s.dir, seen.ID.String())), remove(filepath.Join(s.dir, seen.ID.partial())), s.reach("pruned"))
+		case seen.Committed && seen.Holder >= 0 && !s.damaged[seen.ID]:
+			kept++
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,100 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+// sighting is a checkpoint as one rank sees it or, merged, as all do.
+type sighting struct {
+	ID        id
+	Committed bool   // in any directory
+	Holder    int    // a rank that can read its manifest, or -1
+	Problem   string // why none can
+}
+
+// survey is what all ranks' directories hold.
+type survey struct {
+	all  []sighting // newest first
+	next int64      // the serial for a new checkpoint
+}
+
+// survey lists the checkpoints, and checks that the ranks make the same call.
+func (s *store) survey(ctx context.Context, call string, own error) (survey, error) {
+	type view struct {
+		Call string
+		Now  int64
+		Seen []sighting
+	}
+	mine := view{Call: call, Now: time.Now().UnixMicro()}
+	if own == nil {
+		mine.Seen, own = s.look()
+	}
+	views, err := share(ctx, s.m, mine, own)
+	if err != nil {
+		return survey{}, err
+	}
+	// The clock orders a checkpoint after those on hosts that are absent now.
+	result := survey{next: max(views[0].Now, 0)}
+	merged := map[id]sighting{}
+	for rank, v := range views {
+		if v.Call != views[0].Call {
+			return survey{}, invalid("rank 0 called %s, but rank %d called %s", views[0].Call, rank, v.Call)
+		}
+		for _, seen := range v.Seen {
+			if old, ok := merged[seen.ID]; ok {
+				seen = sighting{seen.ID, old.Committed || seen.Committed, max(old.Holder, seen.Holder), worse(old.Problem, seen.Problem)}
+			}
+			merged[seen.ID] = seen
+			result.next = max(result.next, seen.ID.Serial+1)
+		}
+	}
+	result.all = slices.SortedFunc(maps.Values(merged), func(a, b sighting) int {
+		return cmp.Or(cmp.Compare(b.ID.Serial, a.ID.Serial), cmp.Compare(b.ID.Step, a.ID.Step))
+	})
+	return result, nil
+}
+
+// worse picks what to say of a file. That it is missing from some directory says least.
+func worse(a, b string) string {
+	if a == "" || a == errMissing.Error() && b != "" {
+		return b
+	}
+	return a
+}
+
+// look lists this rank's directory.
+func (s *store) look() ([]sighting, error) {
+	entries, err := os.ReadDir(s.dir)
+	if err != nil {
+		return nil, unlessGone(err)
+	}
+	var all []sighting
+	for _, entry := range entries {
+		if entry.Name() == manifestName {
+			if _, _, ok := parseName(filepath.Base(s.dir)); ok {
+				return nil, invalid("%s is one checkpoint: name the directory that holds it", s.dir)
+			}
+		}
+		i, committed, ok := parseName(entry.Name())
+		if !ok {
+			continue
+		}
+		seen := sighting{ID: i, Committed: committed, Holder: s.m.Rank()}
+		_, err := s.readManifest(i)
+		if _, newer := errors.AsType[newerFormat](err); newer {
+			return nil, fmt.Errorf("%w: %s: %w", ErrNewerFormat, entry.Name(), err)
+		} else if err != nil {
+			seen.Holder, seen.Problem = -1, err.Error()
+		}
+		all = append(all, seen)
+	}
+	return all, nil
+}
