@@ -65,7 +65,8 @@ func Join(ctx context.Context, opts ...distributed.Option) (distributed.Computat
 	if w == nil {
 		return distributed.Init(ctx, opts...)
 	}
-	for fruitless := 0; ; fruitless++ {
+	newcomer := false
+	for fruitless := 1; ; fruitless++ {
 		before := w.Seat()
 		m, err := distributed.Init(ctx, opts...)
 		_, lost := errors.AsType[*distributed.PeerError](err)
@@ -73,11 +74,16 @@ func Join(ctx context.Context, opts ...distributed.Option) (distributed.Computat
 		if seat == before || ctx.Err() != nil || !lost && !errors.Is(err, context.DeadlineExceeded) {
 			return m, err
 		}
-		if before == nil || before.Endings != seat.Endings {
-			fruitless = 0
+		if before == nil {
+			newcomer = w.Mode == Elastic && seat.Round > 1
+		} else if before.Endings != seat.Endings {
+			fruitless = 1
 		}
-		if fruitless+1 >= mostFruitless {
-			err = fmt.Errorf("the same workers failed %d times to connect to each other: %w", mostFruitless, err)
+		err = fmt.Errorf("the same workers failed %d times to connect to each other: %w", fruitless, err)
+		switch {
+		case newcomer && fruitless == mostFruitless-1:
+			return nil, err // the others may do without it
+		case fruitless == mostFruitless:
 			_ = w.GiveUp(ctx, err.Error()) // or else the launcher has gone
 			return nil, err
 		}

@@ -22,7 +22,7 @@ type crew struct {
 
 	generation uint64
 	broken     *ExitedError // why the current generation is over
-	missed     string       // what became of the first worker to end for good
+	missed     string       // what became of the first rank not to be respawned, or of the last elastic member to go
 	short      bool         // the Short event of this round has gone out
 	finished   bool
 	cause      string // why the job was given up
@@ -104,10 +104,10 @@ func (c *crew) drop(id int, why string, failed bool) {
 		return
 	}
 	c.end(w, why, failed)
-	if c.mode == settings.Elastic && !failed && !w.removed && w.since > 0 && !slices.ContainsFunc(c.workers, (*worker).holds) {
+	if c.mode == settings.Elastic && !failed && w.stays() && !slices.ContainsFunc(c.workers, (*worker).stays) {
 		c.finish() // a program that does not vote has run to its end
 	}
-	if !w.removed && (c.missed == "" || c.mode == settings.Elastic && w.since > 0) {
+	if c.missed == "" && c.mode == settings.Respawn {
 		c.missed = c.name(w) + ": " + why
 	}
 	c.settle()
@@ -115,7 +115,9 @@ func (c *crew) drop(id int, why string, failed bool) {
 
 func (c *crew) end(w *worker, why string, failed bool) {
 	c.workers = slices.DeleteFunc(c.workers, func(other *worker) bool { return other == w })
-	c.endings++
+	if c.endings++; c.mode == settings.Elastic && w.holds() {
+		c.missed = c.name(w) + ": " + why
+	}
 	w.ended, w.waiting = true, false
 	w.view.Refused = "the launcher has seen it end: " + why
 	c.leave(w, why, failed)
@@ -123,6 +125,9 @@ func (c *crew) end(w *worker, why string, failed bool) {
 
 // holds reports whether the worker may hold the job's state.
 func (w *worker) holds() bool { return w.since > 0 && !w.view.Removed }
+
+// stays reports whether the worker may carry the job's state into the next round.
+func (w *worker) stays() bool { return w.since > 0 && !w.removed }
 
 func (c *crew) remove(id int) {
 	if w := c.find(id); w != nil && c.mode == settings.Elastic {
@@ -251,7 +256,7 @@ func (c *crew) settle() {
 	}
 	var change Change
 	for _, w := range c.workers {
-		if w.waiting && w.since == 0 {
+		if w.waiting && w.since == 0 && !w.reported {
 			change |= Added
 		} else if w.removed && w.since > 0 && w.view.Place.Generation == c.generation {
 			change |= Removed
@@ -281,6 +286,9 @@ func (c *crew) countVotes() {
 func (c *crew) dismiss() {
 	for _, w := range c.workers {
 		if w.removed = w.removed || c.finished && w.since == 0; w.removed && (w.waiting || w.since == 0) {
+			if w.holds() {
+				c.missed = c.name(w) + ": it was removed"
+			}
 			w.waiting, w.view.Removed = false, true
 		}
 	}
@@ -288,27 +296,20 @@ func (c *crew) dismiss() {
 
 func (c *crew) tryRound() {
 	var present []*worker
-	awaited, holders, staying := false, 0, 0
+	awaited := false
 	for _, w := range c.workers {
-		if w.holds() {
-			holders++
-		}
 		switch {
 		case w.removed:
-			continue
 		case w.waiting && !w.reported:
 			present = append(present, w)
 		case c.mode == settings.Respawn, w.since > 0, w.initial && c.rounds == 0:
 			awaited = true
 		}
-		if w.since > 0 {
-			staying++
-		}
 	}
 	switch {
-	case c.mode == settings.Elastic && c.rounds > 0 && staying == 0:
-		if holders == 0 && !c.finished {
-			c.giveUp("no worker that held the training state is left" + aside(c.missed))
+	case c.mode == settings.Elastic && c.rounds > 0 && !slices.ContainsFunc(c.workers, (*worker).stays):
+		if !c.finished && !slices.ContainsFunc(c.workers, (*worker).holds) {
+			c.giveUp("no worker that held the training state is left (" + c.missed + ")")
 		}
 	case len(present) == 0:
 	case c.mode == settings.Respawn && c.missed != "":
@@ -322,13 +323,6 @@ func (c *crew) tryRound() {
 		c.short = true
 		c.events = append(c.events, Event{Kind: Short, IDs: ids(present)})
 	}
-}
-
-func aside(text string) string {
-	if text == "" {
-		return ""
-	}
-	return " (" + text + ")"
 }
 
 func (c *crew) complete(present []*worker) {
@@ -345,7 +339,7 @@ func (c *crew) complete(present []*worker) {
 	})
 	c.members, c.broken, c.short = present, nil, false
 	for rank, w := range present {
-		w.waiting, w.view = false, view{Answered: w.call, Place: Place{c.generation, rank, len(present), c.endings}}
+		w.waiting, w.view = false, view{Answered: w.call, Place: Place{c.generation, rank, len(present), c.rounds, c.endings}}
 	}
 	c.events = append(c.events, Event{Kind: Met, Round: c.rounds, IDs: ids(present)})
 }

@@ -2,10 +2,15 @@ package rendezvous
 
 import (
 	"encoding/json"
+	"net"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kolo-go/kolo/internal/settings"
+	"github.com/kolo-go/kolo/internal/wire"
 )
 
 func TestJoinTakesTheAddressThatProvesTheSecret(t *testing.T) {
@@ -52,5 +57,56 @@ func FuzzReply(f *testing.F) {
 		}
 		round, err := (&joiner{size: 2}).outcome(t.Context(), r)
 		assert.Equal(t, err == nil, len(round.Cards) == 2)
+	})
+}
+
+func FuzzMessages(f *testing.F) {
+	for _, seed := range []string{
+		`[{"Op":1,"Call":1},{"Op":2,"Call":2,"Generation":1},{"Op":1,"Call":3}]`, `[{"Op":2},{"Op":3},{"Op":4,"Why":"1s"}]`, `[{},{"Op":99},{"Op":5},{"Op":1}]`,
+	} {
+		f.Add(seed, true)
+		f.Add(seed, false)
+	}
+	f.Fuzz(func(t *testing.T, body string, elastic bool) {
+		var messages []message
+		if json.Unmarshal([]byte(body), &messages) != nil {
+			return
+		}
+		c := newCrew(settings.Respawn, 1, 1)
+		if elastic {
+			c.mode = settings.Elastic
+		}
+		w, _ := c.attach(hello{})
+		for _, m := range messages {
+			c.hear(w, m)
+			assert.False(t, c.cause == "" && (w.waiting || w.voted), "a worker on its own never waits")
+		}
+	})
+}
+
+func FuzzView(f *testing.F) {
+	for _, seed := range []string{
+		`{"Answered":1,"Place":{"Generation":1,"Rank":1,"Size":2}}`, `{"Answered":1,"Place":{"Rank":2,"Size":2}}`, `{"Answered":1}`,
+		`{"Answered":1,"Place":{"Size":1},"Loss":{"Rank":-1,"Why":"x"}}`, `{"Removed":true}`, `{"GivenUp":"x"}`, `{"Refused":"x","Change":3}`,
+	} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, body string) {
+		if !json.Valid([]byte(body)) {
+			return
+		}
+		w := NewWorker(settings.Launch{})
+		var server net.Conn
+		w.conn, server = net.Pipe()
+		w.running.Go(w.listen)
+		w.running.Go(func() {
+			_, _ = wire.Read[message](server)
+			_ = wire.Write(server, json.RawMessage(body))
+			_ = server.Close()
+		})
+		defer w.Close()
+		if seat, err := w.Enter(t.Context(), 0, time.Second); err == nil {
+			assert.True(t, seat.Rank >= 0 && seat.Rank < seat.Size)
+		}
 	})
 }

@@ -1,6 +1,7 @@
 package rendezvous
 
 import (
+	"io"
 	"math/rand/v2"
 	"net"
 	"sync"
@@ -176,6 +177,7 @@ func (s *Server) attend(conn net.Conn, h hello) {
 	s.mu.Unlock()
 	if w == nil {
 		_ = wire.Write(conn, view{Refused: refusal})
+		_, _ = io.Copy(io.Discard, conn) // closing with a message unread could lose the refusal
 		return
 	}
 	var telling sync.WaitGroup

@@ -1,9 +1,6 @@
 package rendezvous
 
-import (
-	"context"
-	"errors"
-)
+import "context"
 
 // Change is a set of ways in which the next round would differ from the last.
 type Change uint8
@@ -18,6 +15,7 @@ const (
 type Place struct {
 	Generation uint64 // never 0
 	Rank, Size int
+	Round      int // counted from 1
 	Endings    int // how many of the job's workers had ended by then
 }
 
@@ -49,19 +47,19 @@ func (s *Seat) Quit(why string) { s.worker.send(message{Op: opQuit, Why: why}) }
 // when that has become pointless. If start then fails, Guard returns the reason:
 // an [ExitedError] for a member that has failed, or why this worker cannot go on.
 func (s *Seat) Guard(ctx context.Context, start func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(ctx)
+	guarded, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reason := make(chan error, 1)
 	go func() {
 		defer cancel()
-		v, err := s.worker.await(ctx, func(v view) bool { return v.Loss.Why != "" })
+		v, err := s.worker.await(guarded, func(v view) bool { return v.Loss.Why != "" })
 		if err == nil {
 			err = &v.Loss
 		}
 		reason <- err
 	}()
-	err := start(ctx)
-	interrupted := errors.Is(err, context.Canceled)
+	err := start(guarded)
+	interrupted := err != nil && guarded.Err() != nil && ctx.Err() == nil
 	cancel()
 	if why := <-reason; interrupted {
 		return why

@@ -141,8 +141,8 @@ func (w *Worker) send(m message) {
 
 func (w *Worker) listen() {
 	defer w.conn.Close() //nolint:errcheck // it has ended
-	for err := error(nil); err == nil; {
-		var v view
+	var v view
+	for err := error(nil); err == nil && v.Refused == ""; {
 		if v, err = wire.Read[view](w.conn); err == nil {
 			err = v.check()
 		}
@@ -205,6 +205,7 @@ func (w *Worker) call(ctx context.Context, m message) (view, error) {
 	v, err := w.await(ctx, func(v view) bool { return v.Answered == m.Call })
 	if err != nil && ctx.Err() != nil {
 		w.send(message{Op: opQuit, Why: "it stopped waiting: " + ctx.Err().Error()})
+		err = fmt.Errorf("waiting for the other workers at %s: %w", w.Rendezvous, err)
 	}
 	return v, err
 }
