@@ -17,16 +17,21 @@ type environment map[string]string
 
 func inherited() environment {
 	env := environment{}
-	for _, v := range os.Environ() {
-		if name, value, ok := strings.Cut(v, "="); ok {
-			env[name] = value
-		}
-	}
+	env.set(os.Environ())
 	if env["GOMAXPROCS"] == env[ownMaxProcs] {
 		delete(env, "GOMAXPROCS")
 	}
 	delete(env, ownMaxProcs)
 	return env
+}
+
+// set takes in variables, each as NAME=value.
+func (env environment) set(vars []string) {
+	for _, v := range vars {
+		if name, value, ok := strings.Cut(v, "="); ok {
+			env[name] = value
+		}
+	}
 }
 
 // forSelf adapts the environment to another run of this program. Built with the
@@ -54,10 +59,7 @@ func (env environment) forAnotherHost() environment {
 func (c config) optionEnv() environment {
 	env := environment{}
 	for _, vars := range c.env {
-		for _, v := range vars(0) {
-			name, value, _ := strings.Cut(v, "=")
-			env[name] = value
-		}
+		env.set(vars(0))
 	}
 	return env
 }

@@ -63,18 +63,23 @@ func (o *output) failure() error {
 	return nil
 }
 
-// rankDir returns the directory of a rank's output files.
-func (j *job) rankDir(r *rank) string {
-	return filepath.Join(j.outputDir, fmt.Sprintf("rank.%0*d", len(strconv.Itoa(len(j.ranks)-1)), r.id))
+// makeRankDir returns the directory of a rank's output files.
+func (j *job) makeRankDir(r *rank) (string, error) {
+	dir := filepath.Join(j.outputDir, fmt.Sprintf("rank.%0*d", j.digits, r.id))
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return "", fmt.Errorf("making the directory for output: %w", err)
+	}
+	return dir, nil
 }
 
 func (j *job) makeOutputDirs() error {
 	if j.outputDir == "" {
 		return nil
 	}
+	j.digits = len(strconv.Itoa(len(j.ranks) - 1))
 	for _, r := range j.own {
-		if err := os.MkdirAll(j.rankDir(r), 0o777); err != nil {
-			return fmt.Errorf("making the directory for output: %w", err)
+		if _, err := j.makeRankDir(r); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -90,12 +95,16 @@ func (j *job) outputFiles(r *rank) (files [2]io.WriteCloser, err error) {
 	if j.outputDir == "" {
 		return files, nil
 	}
+	dir, err := j.makeRankDir(r)
+	if err != nil {
+		return files, err
+	}
 	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
 	if j.restarts == 0 && !r.started {
 		flags |= os.O_TRUNC
 	}
 	for i, stream := range []string{"stdout", "stderr"} {
-		f, err := os.OpenFile(filepath.Join(j.rankDir(r), stream), flags, 0o666)
+		f, err := os.OpenFile(filepath.Join(dir, stream), flags, 0o666)
 		if err != nil {
 			return files, errors.Join(err, files[0].Close())
 		}
@@ -116,7 +125,10 @@ func (j *job) forward(r *rank, from io.ReadCloser, stream string, w io.Writer, f
 	if j.timestamps {
 		prefix = func() string { return time.Now().Format(time.ANSIC) + tag }
 	}
+	streams := &r.site.streams
+	streams.Add(1)
 	j.copying.Go(func() {
+		defer streams.Done()
 		copyLines(from, prefix, func(lines []byte) {
 			_, err := file.Write(lines)
 			j.out.note(err)

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/kolo-go/kolo/internal/hosts"
+	"github.com/kolo-go/kolo/internal/netaddr"
 	"github.com/kolo-go/kolo/internal/settings"
 )
 
@@ -20,11 +21,7 @@ func (c config) listedHosts(n int) ([]string, error) {
 	if len(c.hosts) == 0 {
 		return names, nil
 	}
-	list := make([]hosts.Host, len(c.hosts))
-	for i, h := range c.hosts {
-		list[i] = hosts.Host(h)
-	}
-	plan, err := hosts.Plan(list, n)
+	plan, err := hosts.Plan(plainHosts(c.hosts), n)
 	if err != nil {
 		return nil, invalid("%w", err)
 	}
@@ -34,54 +31,65 @@ func (c config) listedHosts(n int) ([]string, error) {
 	return names, nil
 }
 
+func plainHosts(list []Host) []hosts.Host {
+	plain := make([]hosts.Host, len(list))
+	for i, h := range list {
+		plain[i] = hosts.Host(h)
+	}
+	return plain
+}
+
 // localNames returns a test for the names of this host. It looks nothing up.
 func localNames() func(host string) bool {
 	own, _ := os.Hostname() // an error leaves it empty
 	short, _, _ := strings.Cut(own, ".")
-	names := map[string]bool{"": true, "localhost": true, "::1": true, strings.ToLower(own): true, strings.ToLower(short): true}
+	names := map[string]bool{"": true, strings.ToLower(own): true, strings.ToLower(short): true}
 	addrs, _ := net.InterfaceAddrs() // with none, ssh leads here too
 	for _, addr := range addrs {
 		if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
 			names[prefix.Addr().String()] = true
 		}
 	}
-	return func(host string) bool { return names[strings.ToLower(host)] }
+	return func(host string) bool { return names[strings.ToLower(host)] || netaddr.IsLoopback(host) }
 }
 
-// planRanks gives the ranks from first up, one for each name, their sites and the
-// variables of the options.
+func (c config) namesHosts() bool {
+	return len(c.hosts) > 0 || c.elastic != nil && c.elastic.Discover != nil
+}
+
+// planRanks plans the ranks from first up, one for each name.
 func (j *job) planRanks(first int, names []string) error {
-	isLocal, sites := func(string) bool { return true }, map[string]*site{}
-	here, away := inherited(), environment{}
-	if len(j.hosts) > 0 {
-		isLocal, away = localNames(), inherited().forAnotherHost()
-	}
 	for i, name := range names {
-		key, env := name, away
-		if isLocal(name) {
-			key, env = "", here
+		if _, err := j.newRank(first+i, name); err != nil {
+			return err
 		}
-		if sites[key] == nil {
-			sites[key] = &site{host: key}
-			j.sites = append(j.sites, sites[key])
-		}
-		r := &rank{id: first + i, site: sites[key], env: maps.Clone(env)}
-		if name != "" {
-			r.env[settings.EnvHost] = name
-		}
-		for _, vars := range j.env {
-			for _, v := range vars(r.id) {
-				name, value, ok := strings.Cut(v, "=")
-				if !ok || name == "" || strings.ContainsRune(v, 0) {
-					return invalid("the variable %q is not of the form NAME=value", v)
-				}
-				r.env[name] = value
-			}
-		}
-		r.host = cmp.Or(strings.TrimSpace(r.env[settings.EnvHost]), settings.Host())
-		r.site.ranks, j.own = append(r.site.ranks, r), append(j.own, r)
 	}
 	return nil
+}
+
+// newRank queues a rank for a listed host, with its site and the variables of the options.
+func (j *job) newRank(id int, listedAs string) (*rank, error) {
+	key, env := listedAs, j.away
+	if j.isLocal(listedAs) {
+		key, env = "", j.here
+	}
+	r := &rank{id: id, listedAs: listedAs, env: maps.Clone(env)}
+	if listedAs != "" {
+		r.env[settings.EnvHost] = listedAs
+	}
+	for _, vars := range j.env {
+		for _, v := range vars(r.id) {
+			name, value, ok := strings.Cut(v, "=")
+			if !ok || name == "" || strings.ContainsRune(v, 0) {
+				return nil, invalid("the variable %q is not of the form NAME=value", v)
+			}
+			r.env[name] = value
+		}
+	}
+	r.host = cmp.Or(strings.TrimSpace(r.env[settings.EnvHost]), settings.Host())
+	j.assign(r, key)
+	j.own, j.queue = append(j.own, r), append(j.queue, r)
+	return r, nil
 }
 
 // describeRanks tells each of this launcher's ranks where it stands among all.

@@ -3,6 +3,7 @@ package spawn
 import (
 	"errors"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed"
@@ -11,16 +12,24 @@ import (
 	"github.com/kolo-go/kolo/internal/settings"
 )
 
-// rank is the launcher's record of one process.
+// rank is the launcher's record of one process, or of the latest of those that have had its place.
 type rank struct {
-	id   int
-	host string
-	site *site // nil if another launcher runs it
-	env  environment
-	cpus []int
+	id       int
+	host     string
+	listedAs string // its host's name in the list, if there is one
+	site     *site  // nil if another launcher runs it
+	env      environment
+	process  int // its ID at the site
+	attempt  int // how often it has been respawned
+
+	// In an elastic job.
+	slot    int  // on its host
+	member  bool // it has met the others
+	removed bool // the job no longer depends on it
 
 	started bool
 	running bool      // from its start until its process group is empty
+	stuck   string    // why the launcher has killed it
 	ended   time.Time // zero until its process has
 	exit    *ExitError
 	value   []byte
@@ -32,10 +41,10 @@ func (j *job) start(r *rank) error {
 	if j.Task != nil {
 		r.env.forSelf()[workerMarker] = "1"
 	}
-	r.env[settings.EnvRendezvous], r.env[settings.EnvSecret] = j.meetAt, j.secret
-	r.env[envRestarts] = strconv.Itoa(j.restarts)
-	p := place.Process{ID: r.id, Env: r.env.list(), CPUs: r.cpus}
-	if r.id == 0 {
+	r.env[settings.EnvRendezvous], r.env[settings.EnvSecret], r.env[envRestarts] = j.meetAt, j.secret, strconv.Itoa(j.restarts)
+	r.env.set(settings.Membership{Mode: j.mode, Attempt: r.attempt}.Env())
+	p := place.Process{ID: len(j.processes), CPUs: r.site.shareCores(r, j.bind)}
+	if p.Env = r.env.list(); r.id == 0 && !r.started {
 		p.Stdin = j.stdin
 	}
 	files, err := j.outputFiles(r)
@@ -46,10 +55,20 @@ func (j *job) start(r *rank) error {
 	if err != nil {
 		return errors.Join(err, files[0].Close(), files[1].Close())
 	}
-	r.started, r.running = true, true
+	j.processes = append(j.processes, r)
+	j.running++
+	r.process, r.started, r.running = p.ID, true, true
+	r.stuck, r.ended, r.value = "", time.Time{}, nil
 	j.forward(r, stdout, "stdout", j.stdout, files[0])
 	j.forward(r, stderr, "stderr", j.stderr, files[1])
 	return nil
+}
+
+// kill kills what is left of r's process group.
+func (r *rank) kill() {
+	if r.running {
+		r.site.Signal(r.process, syscall.SIGKILL)
+	}
 }
 
 // settle records how r ended: with an exit status, or else with err.
@@ -72,6 +91,11 @@ func (r *rank) readReport(packed []byte) {
 }
 
 func (r *rank) unsettled() bool { return r.ended.IsZero() }
+
+func (r *rank) failure() error { return &RankError{r.id, r.host, r.err} }
+
+// killed reports whether a rank's end was not of its own choosing.
+func (r *rank) killed() bool { return r.exit == nil || r.signaled() }
 
 func (r *rank) lostPeer() bool {
 	_, ok := errors.AsType[*distributed.PeerError](r.err)

@@ -1,10 +1,12 @@
 package spawn
 
 import (
+	"cmp"
 	"errors"
 	"os/exec"
 	"slices"
 	"strconv"
+	"sync"
 	"syscall"
 	"time"
 
@@ -15,14 +17,24 @@ import (
 	"github.com/kolo-go/kolo/internal/wire"
 )
 
-// hostTimeout is the default time that a remote host has to answer.
-const hostTimeout = 30 * time.Second
+const (
+	// hostTimeout is the default time that a remote host, or discovery, has to answer.
+	hostTimeout = 30 * time.Second
+
+	// spareCapacity is how many ranks may start at once on a site of an elastic job.
+	spareCapacity = 1024
+)
 
 // site is the launcher's record of a place where it runs ranks.
 type site struct {
 	place.Place
-	host  string // empty for this one
-	ranks []*rank
+	host    string // empty for this one
+	ranks   []*rank
+	cores   place.Cores
+	streams sync.WaitGroup // the goroutines on its ranks' output
+	refusal error          // why it must not be opened
+
+	ready, dismissed, ended bool
 }
 
 type siteEvent struct {
@@ -44,19 +56,24 @@ func (j *job) planAlone(n int) error {
 	if err != nil {
 		return err
 	}
-	j.ranks, j.secret = j.own, wire.NewSecret()
-	listen := netaddr.Loopback
+	j.ranks = j.own
 	// On one host a bad setting is the ranks' to report, if they read any.
-	if err := j.readSettings(j.own[0].env); j.spansHosts() {
-		if err != nil {
-			return err
-		}
+	if err := j.readSettings(j.own[0].env); err != nil && j.spansHosts() {
+		return err
+	}
+	return j.openRendezvous(n, j.spansHosts())
+}
+
+func (j *job) openRendezvous(n int, forOtherHosts bool) error {
+	listen := netaddr.Loopback
+	if forOtherHosts {
 		listen = netaddr.ListenRendezvous
 	}
 	l, err := listen(j.settings.Network, 0)
 	if err != nil {
 		return err
 	}
+	j.secret = wire.NewSecret()
 	j.rendezvous, j.meetAt = rendezvous.Serve(l, n, j.secret), l.List()
 	return nil
 }
@@ -88,57 +105,88 @@ func (j *job) patience(usual time.Duration) time.Duration {
 	return usual
 }
 
-// openSites begins to open every site at once. If it fails, none is open.
-func (j *job) openSites() (err error) {
-	notify := func(s *site) place.Notify {
-		return func(e place.Event, err error) { j.events <- siteEvent{e, s, err} }
+// assign puts a rank on the site of a host, which is new if none is open. An empty host is this one.
+func (j *job) assign(r *rank, host string) {
+	i := slices.IndexFunc(j.sites, func(s *site) bool { return s.host == host && !s.ended && !s.dismissed })
+	if i < 0 {
+		i, j.sites = len(j.sites), append(j.sites, &site{host: host})
 	}
-	for _, s := range j.sites {
-		if s.host != "" {
-			continue
-		}
-		if j.missing != nil {
-			return j.missing
-		}
-		if s.Place, err = place.Local(j.Program, inherited().forSelf().list(), len(s.ranks), notify(s)); err != nil {
+	r.site = j.sites[i]
+	r.site.ranks = append(r.site.ranks, r)
+}
+
+// openSites begins to open every site at once. If it fails, none is open.
+func (j *job) openSites() error {
+	if i := slices.IndexFunc(j.sites, func(s *site) bool { return s.host == "" }); i >= 0 {
+		if err := j.open(j.sites[i]); err != nil {
 			return err
 		}
 	}
-	dialer := &place.Dialer{
-		Program: j.Program, Shell: j.shell, Copy: j.copy,
-		StartTimeout: j.patience(hostTimeout), PeerTimeout: j.settings.PeerTimeout,
-	}
-	for _, s := range j.sites {
-		if s.host != "" {
-			s.Place = dialer.Dial(s.host, len(s.ranks), notify(s))
-		}
-	}
+	j.openNewSites()
 	return nil
 }
 
-// shareCores divides what a site has among its ranks.
-func (s *site) shareCores(cores place.Cores, bind bool) {
-	if !bind {
-		cores.CPUs = nil
-	}
-	for i, share := range divide(len(s.ranks), cores.CPUs, cores.Procs) {
-		r := s.ranks[i]
-		r.cpus = share.cpus
-		if r.env["GOMAXPROCS"] == "" {
-			r.env["GOMAXPROCS"] = strconv.Itoa(share.procs)
-			r.env[ownMaxProcs] = r.env["GOMAXPROCS"]
+// openNewSites begins to open those that ranks have been assigned to since the last call.
+func (j *job) openNewSites() {
+	for _, s := range slices.Clone(j.sites) {
+		if s.Place == nil {
+			if err := j.open(s); err != nil {
+				j.onSiteEnded(s, err)
+			}
 		}
 	}
+}
+
+func (j *job) open(s *site) (err error) {
+	notify := func(e place.Event, err error) { j.events <- siteEvent{e, s, err} }
+	capacity := len(s.ranks)
+	if j.elastic != nil {
+		capacity = max(capacity, spareCapacity)
+	}
+	switch {
+	case s.refusal != nil:
+		return s.refusal
+	case s.host != "":
+		j.dialer = cmp.Or(j.dialer, &place.Dialer{
+			Program: j.Program, Shell: j.shell, Copy: j.copy,
+			StartTimeout: j.patience(hostTimeout), PeerTimeout: j.settings.PeerTimeout,
+		})
+		s.Place = j.dialer.Dial(s.host, capacity, notify)
+	case j.missing != nil:
+		return j.missing
+	default:
+		if s.Place, err = place.Local(j.Program, inherited().forSelf().list(), capacity, notify); err != nil {
+			return err
+		}
+	}
+	j.openCount++
+	return nil
+}
+
+// shareCores gives a rank its part of what the site has.
+func (s *site) shareCores(r *rank, bind bool) (cpus []int) {
+	if bind {
+		cpus = s.cores.CPUs
+	}
+	share := divide(len(s.ranks), cpus, s.cores.Procs)[slices.Index(s.ranks, r)]
+	if r.env["GOMAXPROCS"] == "" {
+		r.env["GOMAXPROCS"] = strconv.Itoa(share.procs)
+		r.env[ownMaxProcs] = r.env["GOMAXPROCS"]
+	}
+	return share.cpus
 }
 
 // onSiteEnded settles the ranks of a site that has ended, if it did so before them.
 func (j *job) onSiteEnded(s *site, err error) {
-	j.openCount--
-	if errors.Is(err, exec.ErrNotFound) {
+	if s.ended = true; j.mode != settings.Fixed && !j.killed {
+		j.retire(s)
+	}
+	if errors.Is(err, exec.ErrNotFound) && s.host != "" {
 		err = &startError{"", err}
 	}
-	if err != nil && j.started < len(j.own) {
-		j.interrupt(err, syscall.SIGTERM)
+	stranded := slices.DeleteFunc(slices.Clone(j.queue), func(r *rank) bool { return r.site != s && j.mode != settings.Fixed })
+	if err != nil && len(stranded) > 0 {
+		j.policy.onStranded(stranded, err)
 	} else if err != nil && s.host != "" && slices.ContainsFunc(s.ranks, (*rank).unsettled) {
 		j.say("%v", err)
 	}
@@ -151,6 +199,17 @@ func (j *job) onSiteEnded(s *site, err error) {
 		if err != nil && r.unsettled() {
 			j.onLost(r, err)
 		}
+	}
+}
+
+// retire releases a site that the job goes on without. Output that was lost with it is no error.
+func (j *job) retire(s *site) {
+	j.sites = slices.DeleteFunc(j.sites, func(other *site) bool { return other == s })
+	if s.Place != nil {
+		j.copying.Go(func() {
+			s.streams.Wait()
+			_ = s.Close()
+		})
 	}
 }
 

@@ -132,7 +132,7 @@ func (j *job) firstFailure() error {
 	if i := slices.IndexFunc(suspects, (*rank).signaled); i > 0 && suspects[i].ended.Sub(first.ended) < sameMoment {
 		first = suspects[i]
 	}
-	return &RankError{first.id, first.host, first.err}
+	return first.failure()
 }
 
 func contextError(ctx context.Context) error {

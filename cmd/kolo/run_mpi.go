@@ -105,7 +105,7 @@ func describesOuterJob(variable string) bool {
 	name, _, _ := strings.Cut(variable, "=")
 	bare := strings.TrimPrefix(strings.TrimPrefix(name, "KOLO_"), "HOROVOD_")
 	return slices.Contains([]string{settings.EnvLauncher, settings.EnvRendezvous, settings.EnvSecret, "HOROVOD_SIZE", "HOROVOD_HOSTNAME"}, name) ||
-		slices.Contains([]string{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE", "RESTART_COUNT"}, bare)
+		slices.Contains([]string{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE", "RESTART_COUNT", "RESPAWN_COUNT", "MEMBERSHIP"}, bare)
 }
 
 // superviseMPIRun runs mpirun under a keeper, so that nothing on this host outlives kolo, and passes signals on.

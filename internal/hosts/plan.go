@@ -31,15 +31,13 @@ func Plan(hosts []Host, n int) ([]Slot, error) {
 	if n < 1 || n > MaxSlots {
 		return nil, fmt.Errorf("the number of ranks must be from 1 to %d, not %d", MaxSlots, n)
 	}
-	var all roster
-	for _, h := range hosts {
-		if err := all.add(h); err != nil {
-			return nil, err
-		}
+	hosts, err := Merge(hosts)
+	if err != nil {
+		return nil, err
 	}
 	var plan []Slot
 	var crossSizes []int // by local rank
-	for _, h := range all.hosts {
+	for _, h := range hosts {
 		size := min(h.Slots, n-len(plan))
 		for local := range size {
 			if local == len(crossSizes) {
@@ -56,6 +54,17 @@ func Plan(hosts []Host, n int) ([]Slot, error) {
 		plan[i].CrossSize = crossSizes[plan[i].LocalRank]
 	}
 	return plan, nil
+}
+
+// Merge checks hosts, and returns each that has slots once, with the sum of them.
+func Merge(hosts []Host) ([]Host, error) {
+	var all roster
+	for _, h := range hosts {
+		if err := all.add(h); err != nil {
+			return nil, err
+		}
+	}
+	return all.hosts, nil
 }
 
 // Used returns the hosts of a plan, each with as many slots as it has ranks.
