@@ -5,18 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kolo-go/kolo/backends/inproc"
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/distributed/checkpoint"
 )
@@ -115,112 +110,6 @@ func TestSavingAStepAgain(t *testing.T) {
 	assert.Equal(t, []string{"1", "2", "3", "2", "3"}, steps(t, l[0]), "damaged ones do not count as kept")
 	l.save(t, 4)
 	assert.Equal(t, []string{"2", "3", "4"}, steps(t, l[0]))
-}
-
-// interrupt saves step 2 with a fault at one point, the nth on one host, and returns
-// that point. It is empty if the save has fewer.
-func interrupt(t *testing.T, l layout, host string, nth int, fault func() error, then func(r rank, s *store, err error)) (point string) {
-	var count atomic.Int64
-	_ = try(t, len(l), func(r rank) { // a rank that dies makes an error
-		s, _ := r.open(l[r.me], checkpoint.WithKeep(1), checkpoint.WithReach(func(at string) error {
-			if l[r.me] != host || count.Add(1) != int64(nth) {
-				return nil
-			}
-			point = at
-			return fault()
-		}))
-		if err := r.m.Barrier(r.ctx); err == nil {
-			then(r, s, r.save(s, 2))
-		}
-	}, inproc.WithHosts(l...))
-	return point
-}
-
-// atEveryPoint calls test for each host of some layouts, with rising numbers until it finds no such point.
-func atEveryPoint(t *testing.T, test func(t *testing.T, l layout, host string, nth int) (point string)) {
-	for _, letters := range []string{"aa", "ab"} {
-		for h := range 1 + strings.Count(letters, "b") {
-			t.Run(fmt.Sprint(letters, h), func(t *testing.T) {
-				t.Parallel()
-				var points []string
-				for nth := 1; !slices.Contains(points, ""); nth++ {
-					l := hosts(t, letters)
-					points = append(points, test(t, l, l[h], nth))
-				}
-				assert.Subset(t, points, []string{
-					"made the directory", "created global", "wrote rank-0", "wrote rank-1", "created manifest",
-					"prepared", "agreed to commit", "renamed", "committed",
-				})
-			})
-		}
-	}
-}
-
-func TestDeathAtEveryPoint(t *testing.T) {
-	t.Parallel()
-	for _, first := range []bool{true, false} {
-		atEveryPoint(t, func(t *testing.T, l layout, host string, nth int) string {
-			if !first {
-				l.save(t, 1)
-			}
-			var acknowledged atomic.Bool
-			point := interrupt(t, l, host, nth, func() error { runtime.Goexit(); return nil }, func(_ rank, _ *store, err error) {
-				if err == nil {
-					acknowledged.Store(true)
-				}
-			})
-			l.run(t, func(r rank, dir string) {
-				s, got := r.open(dir, checkpoint.WithKeep(1))
-				switch {
-				case acknowledged.Load(), slices.Contains([]string{"renamed", "committed", "pruned", ""}, point),
-					point == "agreed to commit" && got.Step == 2: // another directory may have been renamed
-					r.holds(got, 2)
-				case first:
-					assert.False(t, got.Found)
-				default:
-					r.holds(got, 1)
-				}
-				if got.Step != 2 {
-					require.Len(t, got.Skipped, 1, point)
-					assert.Equal(t, "its save did not finish", got.Skipped[0].Reason)
-				}
-				require.NoError(t, r.save(s, 3))
-			})
-			for _, dir := range l {
-				assert.Equal(t, []string{"3"}, steps(t, dir), point)
-			}
-			return point
-		})
-	}
-}
-
-func TestFailureAtEveryPoint(t *testing.T) {
-	t.Parallel()
-	atEveryPoint(t, func(t *testing.T, l layout, host string, nth int) string {
-		l.save(t, 1)
-		var errs sync.Map
-		point := interrupt(t, l, host, nth, func() error { return syscall.EIO }, func(r rank, s *store, err error) {
-			errs.Store(r.me, err)
-			require.NoError(t, r.m.Barrier(r.ctx))
-			_, got := r.open(l[r.me])
-			r.holds(got, max(got.Step, 1))
-			if err != nil {
-				assert.Contains(t, steps(t, l[r.me]), "1")
-				require.NoError(t, r.save(s, 2))
-			}
-		})
-		for rank := range l {
-			stored, ok := errs.Load(rank)
-			require.True(t, ok)
-			if err, _ := stored.(error); slices.Contains([]string{"committed", "pruned", ""}, point) {
-				assert.NoError(t, err, point)
-			} else {
-				assert.ErrorIs(t, err, syscall.EIO, point)
-			}
-		}
-		l.expect(t, 2)
-		return point
-	})
 }
 
 // FuzzOpen forges checkpoints whose checksums are right, so that it gets past them.

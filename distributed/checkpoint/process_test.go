@@ -247,9 +247,10 @@ func TestFullDisk(t *testing.T) {
 		const tooMuch = 3 << 20
 		for culprit := range 3 {
 			global, local := modelAt(2), ""
-			if culprit == r.me {
+			switch culprit {
+			case r.me:
 				local = string(make([]byte, tooMuch))
-			} else if culprit == 2 {
+			case 2:
 				global.Weights = make([]float32, tooMuch/4)
 			}
 			err := s.Save(r.ctx, 2, global, local)
