@@ -20,7 +20,6 @@ import (
 	"github.com/kolo-go/kolo/internal/member"
 	"github.com/kolo-go/kolo/internal/rendezvous"
 	"github.com/kolo-go/kolo/internal/settings"
-	"github.com/kolo-go/kolo/internal/status"
 )
 
 const secret = "the job's secret"
@@ -197,17 +196,6 @@ func TestShrinkBelowTheMinimumThenGrow(t *testing.T) {
 	require.NoError(t, errors.Join(c.join(), waiting()))
 	assertWorld(t, c, d)
 	assert.Equal(t, member.None, member.Pending(c.m))
-
-	jobs, err := status.Find("")
-	require.NoError(t, err)
-	found := 0
-	for _, job := range jobs {
-		if job.Has(os.Getpid()) {
-			found++
-			assert.Equal(t, 2, job.Size)
-		}
-	}
-	assert.Equal(t, 1, found, "kolo status sees the new world, and no other")
 	assert.NoError(t, begin(vote(true), c, d)())
 }
 

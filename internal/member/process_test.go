@@ -24,6 +24,7 @@ import (
 	"github.com/kolo-go/kolo/internal/member"
 	"github.com/kolo-go/kolo/internal/rendezvous"
 	"github.com/kolo-go/kolo/internal/settings"
+	"github.com/kolo-go/kolo/internal/status"
 )
 
 const asWorker = "KOLO_TEST_WORKER"
@@ -175,10 +176,21 @@ func TestKilledProcessesAreRespawned(t *testing.T) {
 func TestProcessesShrinkToOne(t *testing.T) {
 	t.Parallel()
 	l := launch(t, member.Elastic, 3, "KOLO_SHM=0")
-	for id := range 2 {
-		l.signal(id, syscall.SIGKILL)
-		l.await()
+	l.signal(0, syscall.SIGKILL)
+	l.await()
+
+	jobs, err := status.Find("")
+	require.NoError(t, err)
+	jobs = slices.DeleteFunc(jobs, func(j status.Job) bool { return !j.Has(l.workers[2].Process.Pid) })
+	require.Len(t, jobs, 1)
+	var pids []int
+	for _, r := range jobs[0].Survey(t.Context(), time.Minute, status.Choice{}).Ranks {
+		pids = append(pids, r.PID)
 	}
+	assert.Equal(t, []int{l.workers[1].Process.Pid, l.workers[2].Process.Pid}, pids, "kolo status follows the new ranks")
+
+	l.signal(1, syscall.SIGKILL)
+	l.await()
 	l.finish()
 }
 
