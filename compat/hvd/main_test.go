@@ -15,12 +15,14 @@ import (
 	"github.com/kolo-go/kolo/compat/hvd"
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/distributed/tensor"
+	"github.com/kolo-go/kolo/internal/elastictest"
 	"github.com/kolo-go/kolo/internal/tcptest"
 	"github.com/kolo-go/kolo/spawn"
 )
 
 func TestMain(m *testing.M) {
 	spawn.Main()
+	elastictest.Main(elasticWorker)
 	goleak.VerifyTestMain(m)
 }
 

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/kolo-go/kolo/compat/hvd"
+	"github.com/kolo-go/kolo/distributed/optim"
+	"github.com/kolo-go/kolo/distributed/tensor"
+	"github.com/kolo-go/kolo/examples/internal/optdigits"
+)
+
+const baseRate = 0.1 // the learning rate of one rank
+
+// train is the life of one worker, whenever it was started.
+func train(ctx context.Context) error {
+	rows, err := optdigits.Load()
+	if err != nil {
+		return err
+	}
+	trainRows, testRows := optdigits.Split(rows)
+	if err := hvd.Init(ctx); err != nil {
+		return err
+	}
+	defer hvd.Shutdown() //nolint:errcheck // every collective has reported by then
+
+	model, gradient := newClassifier(), newClassifier()
+	params := []hvd.Param{{Name: "weights", Value: tensor.Of(model), Grad: tensor.Of(gradient)}}
+	sgd, err := optim.NewSGD(params, optim.SGDConfig{LR: baseRate * float64(hvd.Size()), Momentum: 0.9})
+	if err != nil {
+		return err
+	}
+	optimizer, err := hvd.DistributedOptimizer(sgd)
+	if err != nil {
+		return err
+	}
+	sampler, err := hvd.ElasticSampler(len(trainRows), true, 0)
+	if err != nil {
+		return err
+	}
+	epoch := 1
+	state, err := hvd.TorchState(params, optimizer, sampler.Attr("sampler"), hvd.Attr("epoch", &epoch))
+	if err != nil {
+		return err
+	}
+	state.RegisterResetCallbacks(func(context.Context) error { return sgd.SetLR(baseRate * float64(hvd.Size())) })
+
+	err = hvd.ElasticRun(ctx, state, func(ctx context.Context) error {
+		say("ranks: %d, from row %d of epoch %d; rank 0 is process %d", hvd.Size(), sampler.Done(), epoch, os.Getpid())
+		for ; epoch <= *epochs; epoch++ {
+			batches, err := sampler.Batches(*batch)
+			if err != nil {
+				return err
+			}
+			for i, b := range batches {
+				if err := optimizer.ZeroGrad(); err != nil {
+					return err
+				}
+				// Ranks may have uneven parts, or none. This gives every row the same weight in the average.
+				weight := float32(hvd.Size()) / float32(b.Total)
+				for _, row := range b.Indices {
+					model.addGradient(gradient, &trainRows[row], weight)
+				}
+				disturb(epoch, i)
+				if err := optimizer.Step(ctx); err != nil {
+					return err
+				}
+				sampler.RecordBatch(i, *batch)
+				if err := state.Commit(ctx); err != nil {
+					return err
+				}
+			}
+			sampler.SetEpoch(epoch)
+			say("epoch %2d of %d: %.3f of the training rows are right", epoch, *epochs, model.accuracy(trainRows))
+		}
+		return nil
+	})
+	if err == nil {
+		say("accuracy: %.3f", model.accuracy(testRows))
+	}
+	return err
+}
+
+// disturb does what -pause and -crash ask for.
+func disturb(epoch, step int) {
+	time.Sleep(*pause)
+	if epoch == *crash && step == 1 && os.Getenv("KOLO_RANK") == "0" {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	}
+}
+
+func say(format string, args ...any) {
+	if hvd.Rank() == 0 {
+		fmt.Printf(format+"\n", args...)
+	}
+}
+
+// classifier is a softmax regression, or its gradient: for each digit, a weight for each pixel and then a bias.
+type classifier []float32
+
+func newClassifier() classifier { return make(classifier, optdigits.Classes*(optdigits.Pixels+1)) }
+
+func (c classifier) of(digit int) []float32 { return c[digit*(optdigits.Pixels+1):] }
+
+func (c classifier) scores(row *optdigits.Row) (scores [optdigits.Classes]float32) {
+	for digit := range scores {
+		weights := c.of(digit)
+		scores[digit] = weights[optdigits.Pixels]
+		for i, x := range &row.Image {
+			scores[digit] += weights[i] * x
+		}
+	}
+	return scores
+}
+
+// addGradient adds weight times the gradient of one row's cross-entropy to sum.
+func (c classifier) addGradient(sum classifier, row *optdigits.Row, weight float32) {
+	odds := c.scores(row)
+	top, total := slices.Max(odds[:]), float32(0)
+	for digit, score := range odds {
+		odds[digit] = float32(math.Exp(float64(score - top)))
+		total += odds[digit]
+	}
+	odds[row.Digit] -= total
+	for digit := range odds {
+		delta, weights := weight*odds[digit]/total, sum.of(digit)
+		weights[optdigits.Pixels] += delta
+		for i, x := range &row.Image {
+			weights[i] += delta * x
+		}
+	}
+}
+
+func (c classifier) accuracy(rows []optdigits.Row) float64 {
+	correct := 0
+	for i := range rows {
+		if scores := c.scores(&rows[i]); slices.Index(scores[:], slices.Max(scores[:])) == rows[i].Digit {
+			correct++
+		}
+	}
+	return float64(correct) / float64(len(rows))
+}

@@ -1,0 +1,174 @@
+// Package elastictest runs a test binary as the workers of an elastic job, whose
+// deaths and hosts follow a script.
+package elastictest
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kolo-go/kolo/internal/member"
+	"github.com/kolo-go/kolo/internal/settings"
+	"github.com/kolo-go/kolo/spawn"
+)
+
+const variable = "ELASTIC_TEST_SCRIPT"
+
+// Script is what happens to a job. Its steps are the program's own count, which it commits.
+type Script struct {
+	Hosts []int // at first; n is the host 127.0.0.n, with one slot
+	Min   int
+	Kills map[int]int // by worker id, the step in which it is killed
+
+	// From step ChangeAt, unless that is 0, discovery finds Later, and the job waits until it has Size ranks.
+	ChangeAt int
+	Later    []int
+	Size     int
+
+	Respawns int // if not 0, the job has these in place of being elastic
+	Dir      string
+}
+
+// Main runs work and exits, if this process is a worker.
+func Main(work func(ctx context.Context, s *Script) error) {
+	text := os.Getenv(variable)
+	if text == "" {
+		return
+	}
+	s := new(Script)
+	err := json.Unmarshal([]byte(text), s)
+	if err == nil {
+		err = work(context.Background(), s)
+	}
+	if err != nil && !errors.Is(err, member.ErrRemoved) {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	s.Note(Note{Kind: map[bool]string{true: "finished", false: "removed"}[err == nil]})
+	os.Exit(0)
+}
+
+// Step does to this worker what the script says, before a step. While the job
+// is to wait for other hosts it calls check, which reports them with an error.
+func (s *Script) Step(step, size int, check func() error) error {
+	changed := s.ChangeAt > 0 && step >= s.ChangeAt
+	if changed {
+		if err := os.WriteFile(filepath.Join(s.Dir, "changed"), nil, 0o600); err != nil {
+			return err
+		}
+	}
+	if at, doomed := s.Kills[id()]; doomed && at == step && member.Attempt() == 0 {
+		s.Note(Note{Kind: "killed", Step: step})
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		select {}
+	}
+	for ; changed && size != s.Size; time.Sleep(10 * time.Millisecond) {
+		if err := check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func id() int {
+	n, _ := strconv.Atoi(os.Getenv(settings.EnvRank))
+	return n
+}
+
+// Note is something that a worker reports. The kinds "killed", "removed" and "finished" are this package's.
+type Note struct {
+	Kind             string
+	Rank, Size, Step int
+
+	ID, PID int // these are filled in
+	Time    time.Time
+}
+
+// Note reports n. Unlike output, it survives the worker's death.
+func (s *Script) Note(n Note) {
+	n.ID, n.PID, n.Time = id(), os.Getpid(), time.Now()
+	f, err := os.OpenFile(filepath.Join(s.Dir, "notes"), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
+	if err == nil {
+		err = errors.Join(json.NewEncoder(f).Encode(n), f.Close())
+	}
+	if err != nil {
+		panic(err)
+	}
+}
+
+// Notes are what a job's workers reported, in order.
+type Notes []Note
+
+// Of returns the notes of a kind.
+func (ns Notes) Of(kind string) Notes {
+	return slices.DeleteFunc(slices.Clone(ns), func(n Note) bool { return n.Kind != kind })
+}
+
+// IDs returns the workers that wrote the notes, in ascending order.
+func (ns Notes) IDs() (ids []int) {
+	for _, n := range ns {
+		ids = append(ids, n.ID)
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// Run runs the job, which must succeed with no worker restarted but by a respawn.
+func Run(t testing.TB, s Script) (notes Notes) {
+	t.Helper()
+	s.Dir = t.TempDir()
+	script, err := json.Marshal(s)
+	require.NoError(t, err)
+	mode := spawn.WithElastic(spawn.Elastic{Min: cmp.Or(s.Min, 1), Discover: s.discover})
+	if s.Respawns > 0 {
+		mode = spawn.WithMaxRespawns(s.Respawns)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var out strings.Builder
+	err = spawn.Command(ctx, len(s.Hosts), os.Args[:1], mode, spawn.WithOutput(&out, &out),
+		spawn.WithEnv(variable+"="+string(script), "GORACE=atexit_sleep_ms=0 halt_on_error=1"))
+	text, _ := os.ReadFile(filepath.Join(s.Dir, "notes"))
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("output:\n%s\nnotes:\n%s", &out, text)
+		}
+	})
+	require.NoError(t, err)
+
+	pids := map[int]int{}
+	for line := range strings.Lines(string(text)) {
+		var n Note
+		require.NoError(t, json.Unmarshal([]byte(line), &n))
+		require.Equal(t, cmp.Or(pids[n.ID], n.PID), n.PID, "worker %d was restarted", n.ID)
+		if pids[n.ID] = n.PID; n.Kind == "killed" {
+			delete(pids, n.ID)
+		}
+		notes = append(notes, n)
+	}
+	require.Len(t, notes.Of("killed"), len(s.Kills))
+	return notes
+}
+
+func (s *Script) discover(context.Context) (hosts []spawn.Host, _ error) {
+	found := s.Hosts
+	if _, err := os.Stat(filepath.Join(s.Dir, "changed")); err == nil {
+		found = s.Later
+	}
+	for _, n := range found {
+		hosts = append(hosts, spawn.Host{Name: fmt.Sprint("127.0.0.", n), Slots: 1})
+	}
+	return hosts, nil
+}
