@@ -32,24 +32,23 @@ type settings struct {
 }
 
 func main() {
-	if err := run(context.Background()); err != nil {
+	if err := run(context.Background(), os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "kmeans:", err)
 		os.Exit(spawn.ExitCode(err))
 	}
 }
 
-func run(ctx context.Context) error {
+func run(ctx context.Context, args []string) error {
 	rows, err := optdigits.Load()
 	if err != nil {
 		return err
 	}
-	args, err := rabit.Init(ctx, os.Args[1:])
-	if err != nil {
+	if args, err = rabit.Init(ctx, args); err != nil {
 		return err
 	}
 	s, err := parse(args, len(rows))
-	if err != nil {
-		return err
+	if err != nil { // on all ranks, and respawning them would not help
+		return errors.Join(err, rabit.Finalize(ctx))
 	}
 	m, err := cluster(ctx, rows, s)
 	if err != nil {
