@@ -98,7 +98,15 @@ func (r rank) holds(got loaded, step int) {
 type layout []string
 
 // hosts returns a layout under a new directory, with a letter for each rank's host.
-func hosts(t *testing.T, letters string) layout { return under(t.TempDir(), letters) }
+// It is in memory where that is possible, since the tests sync thousands of files.
+func hosts(t *testing.T, letters string) layout {
+	root, err := os.MkdirTemp("/dev/shm", "checkpoint-test")
+	if err != nil {
+		return under(t.TempDir(), letters)
+	}
+	t.Cleanup(func() { assert.NoError(t, os.RemoveAll(root)) })
+	return under(root, letters)
+}
 
 func under(root, letters string) (l layout) {
 	for _, letter := range letters {
