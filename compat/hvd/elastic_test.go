@@ -18,7 +18,8 @@ import (
 
 // elasticWorker descends by 1 in each sample's own weight, so that every weight must end as -1.
 func elasticWorker(ctx context.Context, script *elastictest.Script) error {
-	const length, batchSize = 200, 3
+	const batchSize = 3
+	length := max(200, script.Samples)
 	pair, wide, gone := hvd.NewProcessSet(0, 1), hvd.NewProcessSet(0, 2), hvd.NewProcessSet(1)
 	if err := hvd.Init(ctx, hvd.WithProcessSets(pair)); err != nil {
 		return err
@@ -111,6 +112,17 @@ func TestElasticRemovedWorkerEndsCleanly(t *testing.T) {
 	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1, 2, 3}, ChangeAt: 2, Later: []int{1, 3}, Size: 2})
 	assert.Equal(t, []int{0, 2}, notes.Of("finished").IDs())
 	assert.Equal(t, []int{1}, notes.Of("removed").IDs())
+}
+
+// BenchmarkRandomKills replaces 200 workers, and checks that each sample counted once.
+func BenchmarkRandomKills(b *testing.B) {
+	script := elastictest.Script{Min: 2, Max: 4, Random: 200, Samples: 36_000}
+	for host := range 250 {
+		script.Hosts = append(script.Hosts, host+1)
+	}
+	for b.Loop() {
+		assert.NotEmpty(b, elastictest.Run(b, script).Of("finished"))
+	}
 }
 
 func TestElasticOverTheCallersModel(t *testing.T) {

@@ -135,6 +135,16 @@ func TestProcesses(t *testing.T) {
 	}
 }
 
+func TestEveryHostIsReplaced(t *testing.T) {
+	t.Parallel()
+	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1}, ChangeAt: 5, Later: []int{2, 3, 4}, Size: 3})
+	assert.Equal(t, []int{1, 2, 3}, notes.Of("finished").IDs())
+	assert.Equal(t, []int{0}, notes.Of("removed").IDs())
+	for _, n := range notes.Of("started")[1:] {
+		assert.Equal(t, 5, n.Step)
+	}
+}
+
 // BenchmarkResume times from a SIGKILL of rank 0 of 4 to the end of the slowest survivor's next step and commit.
 func BenchmarkResume(b *testing.B) {
 	var times []time.Duration

@@ -3,16 +3,19 @@
 package elastictest
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -28,14 +31,17 @@ const variable = "ELASTIC_TEST_SCRIPT"
 
 // Script is what happens to a job. Its steps are the program's own count, which it commits.
 type Script struct {
-	Hosts []int // at first; n is the host 127.0.0.n, with one slot
-	Min   int
-	Kills map[int]int // by worker id, the step in which it is killed
+	Hosts    []int // at first; n is the host 127.0.0.n, with one slot
+	Min, Max int
+	Kills    map[int]int // by worker id, the step in which it is killed
 
 	// From step ChangeAt, unless that is 0, discovery finds Later, and the job waits until it has Size ranks.
 	ChangeAt int
 	Later    []int
 	Size     int
+
+	Random  int // kills at random times, during which each step is slow
+	Samples int // if the program is to have more than usual
 
 	Respawns int // if not 0, the job has these in place of being elastic
 	Dir      string
@@ -50,10 +56,12 @@ func Main(work func(ctx context.Context, s *Script) error) {
 	s := new(Script)
 	err := json.Unmarshal([]byte(text), s)
 	if err == nil {
+		s.Note(Note{Kind: "born"})
 		err = work(context.Background(), s)
 	}
 	if err != nil && !errors.Is(err, member.ErrRemoved) {
 		fmt.Fprintln(os.Stderr, err)
+		s.Note(Note{Kind: "failed"})
 		os.Exit(1)
 	}
 	s.Note(Note{Kind: map[bool]string{true: "finished", false: "removed"}[err == nil]})
@@ -63,6 +71,9 @@ func Main(work func(ctx context.Context, s *Script) error) {
 // Step does to this worker what the script says, before a step. While the job
 // is to wait for other hosts it calls check, which reports them with an error.
 func (s *Script) Step(step, size int, check func() error) error {
+	if s.Random > 0 {
+		time.Sleep(10 * time.Millisecond)
+	}
 	changed := s.ChangeAt > 0 && step >= s.ChangeAt
 	if changed {
 		if err := os.WriteFile(filepath.Join(s.Dir, "changed"), nil, 0o600); err != nil {
@@ -87,7 +98,7 @@ func id() int {
 	return n
 }
 
-// Note is something that a worker reports. The kinds "killed", "removed" and "finished" are this package's.
+// Note is something that a worker reports. The kinds "born", "killed", "failed", "removed" and "finished" are this package's.
 type Note struct {
 	Kind             string
 	Rank, Size, Step int
@@ -99,6 +110,10 @@ type Note struct {
 // Note reports n. Unlike output, it survives the worker's death.
 func (s *Script) Note(n Note) {
 	n.ID, n.PID, n.Time = id(), os.Getpid(), time.Now()
+	s.write(n)
+}
+
+func (s *Script) write(n Note) {
 	f, err := os.OpenFile(filepath.Join(s.Dir, "notes"), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
 	if err == nil {
 		err = errors.Join(json.NewEncoder(f).Encode(n), f.Close())
@@ -131,35 +146,65 @@ func Run(t testing.TB, s Script) (notes Notes) {
 	s.Dir = t.TempDir()
 	script, err := json.Marshal(s)
 	require.NoError(t, err)
-	mode := spawn.WithElastic(spawn.Elastic{Min: cmp.Or(s.Min, 1), Discover: s.discover})
+	mode := spawn.WithElastic(spawn.Elastic{Min: cmp.Or(s.Min, 1), Max: s.Max, Discover: s.discover})
 	if s.Respawns > 0 {
 		mode = spawn.WithMaxRespawns(s.Respawns)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute+time.Duration(s.Random)*time.Second)
+	var killer sync.WaitGroup
+	killer.Go(func() { s.killAtRandom(ctx) })
 	var out strings.Builder
-	err = spawn.Command(ctx, len(s.Hosts), os.Args[:1], mode, spawn.WithOutput(&out, &out),
+	err = spawn.Command(ctx, cmp.Or(s.Max, len(s.Hosts)), os.Args[:1], mode, spawn.WithOutput(&out, &out),
 		spawn.WithEnv(variable+"="+string(script), "GORACE=atexit_sleep_ms=0 halt_on_error=1"))
-	text, _ := os.ReadFile(filepath.Join(s.Dir, "notes"))
+	cancel()
+	killer.Wait()
+	notes = s.notes()
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("output:\n%s\nnotes:\n%s", &out, text)
+			t.Logf("output:\n%s\nnotes: %+v", &out, notes)
 		}
 	})
 	require.NoError(t, err)
 
 	pids := map[int]int{}
-	for line := range strings.Lines(string(text)) {
-		var n Note
-		require.NoError(t, json.Unmarshal([]byte(line), &n))
+	for _, n := range notes {
 		require.Equal(t, cmp.Or(pids[n.ID], n.PID), n.PID, "worker %d was restarted", n.ID)
 		if pids[n.ID] = n.PID; n.Kind == "killed" {
 			delete(pids, n.ID)
 		}
-		notes = append(notes, n)
 	}
-	require.Len(t, notes.Of("killed"), len(s.Kills))
+	require.Len(t, notes.Of("killed"), len(s.Kills)+s.Random)
+	require.Empty(t, notes.Of("failed"))
 	return notes
+}
+
+func (s *Script) notes() (notes Notes) {
+	text, _ := os.ReadFile(filepath.Join(s.Dir, "notes")) // there are none yet
+	for line := range bytes.Lines(text) {
+		if n := (Note{}); json.Unmarshal(line, &n) == nil { // the last may be half written
+			notes = append(notes, n)
+		}
+	}
+	return notes
+}
+
+// killAtRandom kills workers at any point of their lives, but never the last that has started training.
+func (s *Script) killAtRandom(ctx context.Context) {
+	for left := s.Random; left > 0 && ctx.Err() == nil; time.Sleep(rand.N(300 * time.Millisecond)) {
+		notes := s.notes()
+		dead, started := notes.Of("killed").IDs(), notes.Of("started").IDs()
+		alive := slices.DeleteFunc(notes.Of("born"), func(n Note) bool { return slices.Contains(dead, n.ID) })
+		if len(alive) == 0 || len(notes.Of("finished"))+len(notes.Of("failed")) > 0 {
+			continue
+		}
+		victim := alive[rand.N(len(alive))]
+		if slices.ContainsFunc(alive, func(n Note) bool { return n.ID != victim.ID && slices.Contains(started, n.ID) }) {
+			victim.Kind = "killed"
+			s.write(victim)
+			_ = syscall.Kill(victim.PID, syscall.SIGKILL)
+			left--
+		}
+	}
 }
 
 func (s *Script) discover(context.Context) (hosts []spawn.Host, _ error) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/internal/member"
-	"github.com/kolo-go/kolo/internal/settings"
+	"github.com/kolo-go/kolo/internal/rendezvous"
 )
 
 // Config is what the options of elastic.Run set.
@@ -30,7 +30,7 @@ type Roster interface {
 type Policy interface {
 	// Recovers reports whether another generation can follow the first.
 	Recovers() bool
-	// Late reports whether the worker was started into a job that was already running.
+	// Late reports whether the worker took no part in the job's first round. It follows a Join.
 	Late() bool
 	Pending(m distributed.ComputationModel) member.Change
 	Finish(ctx context.Context, m distributed.ComputationModel) (done bool, err error)
@@ -61,6 +61,25 @@ func Launcher(opts ...distributed.Option) Roster { return &launcher{opts: opts} 
 type launcher struct {
 	opts  []distributed.Option
 	world distributed.ComputationModel
+	first *firstRound
+}
+
+// firstRound is a context that notes the round of the worker's first seat. Only
+// that tells a late worker from one whose first world failed to start, and
+// member.Join, which may go through several seats, calls Err after each.
+type firstRound struct {
+	context.Context
+	worker *rendezvous.Worker // nil in a job with one generation
+	round  atomic.Int64
+}
+
+func (f *firstRound) Err() error {
+	if f.worker != nil {
+		if seat := f.worker.Seat(); seat != nil {
+			f.round.CompareAndSwap(0, int64(seat.Round))
+		}
+	}
+	return f.Context.Err()
 }
 
 // finished says that this process has seen a loop to its end, and so is late for no other.
@@ -68,6 +87,11 @@ var finished atomic.Bool
 
 func (l *launcher) Join(ctx context.Context) (_ distributed.ComputationModel, err error) {
 	_ = l.End(nil) // what is wrong with a world that is being replaced no longer matters
+	if l.first == nil && ctx != nil {
+		l.first = &firstRound{Context: ctx}
+		l.first.worker, _ = rendezvous.Self(ctx) // Join reports the error
+		ctx = l.first
+	}
 	l.world, err = member.Join(ctx, l.opts...)
 	return l.world, err
 }
@@ -84,10 +108,7 @@ func (l *launcher) End(cause error) error {
 
 func (*launcher) Recovers() bool { return member.Mode() != member.Fixed }
 
-func (*launcher) Late() bool {
-	launch, _ := settings.Launched() // Join has reported any error
-	return !finished.Load() && (member.Attempt() > 0 || member.Mode() == member.Elastic && launch.Rank >= launch.Size)
-}
+func (l *launcher) Late() bool { return l.first.round.Load() > 1 && !finished.Load() }
 
 func (*launcher) Pending(m distributed.ComputationModel) member.Change { return member.Pending(m) }
 
