@@ -78,7 +78,7 @@ func TestCluster(t *testing.T) {
 	if t.Parallel(); !clustertest.Enter(t) {
 		return
 	}
-	c := clustertest.New(t, "a", "b", "c")
+	c := clustertest.New(t, "a", "b", "c", "d")
 	ssh, uneven := WithRemoteShell(c.SSH()...), WithHosts(Host{"a", 2}, Host{"b", 4}, Host{"c", 1})
 	step := steps(t, c)
 
@@ -147,6 +147,21 @@ func TestCluster(t *testing.T) {
 			assert.NoError(t, cmds[node].Wait())
 			assert.Equal(t, want+" <nil>\n", outs[node].String())
 		}
+	})
+
+	step("respawns", func(t *testing.T) {
+		results, err := survive.Run(t.Context(), 3, faults("kill", 0, 2), ssh, uneven, WithMaxRespawns(2))
+		require.NoError(t, err)
+		assert.Equal(t, []int{1, 0, 1}, attempts(results))
+	})
+
+	step("an elastic job loses the host of rank 0", func(t *testing.T) {
+		var stderr bytes.Buffer
+		results, err := survive.Run(t.Context(), 4, course{FinalSize: 2}, ssh, WithHosts(Host{"d", 2}, Host{"a", 1}, Host{"b", 1}),
+			WithElastic(Elastic{Min: 2}), WithOutput(&onLines{n: 1, act: c.Hosts["d"].Kill}, &stderr))
+		require.NoError(t, err, "%s", &stderr)
+		assert.Contains(t, stderr.String(), "rank 0 on d failed")
+		assert.Equal(t, history{Sizes: []int{4, 2}, Rank: 1}, results[3].Value)
 	})
 
 	// The default peer timeout is 30 s, so the bound shows that the setting rules.

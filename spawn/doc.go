@@ -18,6 +18,8 @@
 // When a rank fails, the others get the report period to end by themselves, then
 // SIGTERM, the grace period and SIGKILL. Neither a rank nor its children outlive
 // the call, or the calling process if that is killed.
+//
+// [WithMaxRestarts], [WithMaxRespawns] and [WithElastic] let a job survive a failure.
 package spawn
 
 import _ "github.com/kolo-go/kolo/backends/tcp" // so that Init works in a rank with no further import

@@ -25,9 +25,9 @@ type elastic struct {
 
 	live     []*rank // those that run or are to start, oldest first
 	rounds   int
-	short    bool // the survivors wait for more
-	closing  bool // a rank has succeeded, and the others have not gone on without it
-	finished bool
+	short    bool        // the survivors wait for more
+	closing  bool        // a rank has succeeded, and the others have not gone on without it
+	finished bool        // the members have voted that the work is done
 	deadline *time.Timer // of the wait for enough ranks
 	barredBy error       // why the latest host could not be used
 }
@@ -52,7 +52,7 @@ func (j *job) planElastic(ctx context.Context, n int) error {
 	}
 	j.policy, j.mode, j.news = e, settings.Elastic, j.rendezvous.Manage(settings.Elastic, e.Min)
 	j.bind = false // a share of the CPUs would be wrong after the next change
-	if err := e.grow(); err != nil {
+	if err := e.grow(0); err != nil {
 		return err
 	}
 	if e.Discover != nil {
@@ -85,10 +85,12 @@ func (e *elastic) onFailure(r *rank) (survived bool) {
 		e.noteSetback(r)
 	}
 	switch {
-	case e.closing:
-		return true // unless the others meet again, it fails the job in the end
+	case e.closing: // unless the others meet again, it fails the job in the end
+		e.say("%s", firstLine(r.failure()))
 	case len(e.staying()) == 0:
 		e.giveUp(errors.New("no rank is left"))
+	case r.member && !slices.ContainsFunc(e.live, func(other *rank) bool { return other.member }):
+		e.giveUp(errors.New("no rank that held its state is left"))
 	case r.member && e.pastLimit(e.rounds):
 		e.giveUp(e.limitError())
 	default:
@@ -118,7 +120,9 @@ func (e *elastic) cancel(r *rank, why error) {
 	e.release(r)
 }
 
-func (e *elastic) pastLimit(resets int) bool { return e.ResetLimit != 0 && resets > e.ResetLimit }
+func (e *elastic) pastLimit(resets int) bool {
+	return e.ResetLimit != 0 && resets > max(e.ResetLimit, 0)
+}
 
 func (e *elastic) limitError() error {
 	return fmt.Errorf("it has passed its reset limit of %d", max(e.ResetLimit, 0))
@@ -163,7 +167,7 @@ func (e *elastic) review() (waits bool) {
 	}
 	usable := e.shrink()
 	before := len(e.live)
-	if err := e.grow(); err != nil {
+	if err := e.grow(usable); err != nil {
 		e.giveUp(err)
 	}
 	e.openNewSites()
@@ -217,13 +221,11 @@ func (e *elastic) shrink() (usable int) {
 	return usable
 }
 
-// grow plans a rank for each free slot.
-func (e *elastic) grow() error {
-	taken, size := map[string][]int{}, 0
+// grow plans a rank for each free slot, in a job that has size ranks with a slot.
+func (e *elastic) grow(size int) error {
+	taken := map[string][]int{}
 	for _, r := range e.live {
-		if taken[r.listedAs] = append(taken[r.listedAs], r.slot); !r.removed && r.slot < e.slots(r.listedAs) {
-			size++
-		}
+		taken[r.listedAs] = append(taken[r.listedAs], r.slot)
 	}
 	first := len(e.live)
 	for _, h := range e.listed {

@@ -61,7 +61,9 @@ func Register[A, R any](name string, fn func(ctx context.Context, arg A) (R, err
 //
 // Run returns every rank's result in rank order, also when the job fails, and the
 // same error as [Command]. The results are nil only if the job could not begin.
-// With [WithNode] they are those of this host's ranks.
+// With [WithNode] they are those of this host's ranks. After respawns or restarts
+// each is from the rank's last process. With [WithElastic] there is one for each
+// rank that the job ever had, in the order in which they were added.
 //
 // An error keeps its message on the way. [errors.Is] finds any sentinel in it, by
 // type and message; [errors.As] finds the types of this package and of package

@@ -87,7 +87,8 @@ func WithTimestamps(on bool) Option { return func(c *config) { c.timestamps = on
 func WithOutputDir(dir string) Option { return func(c *config) { c.outputDir = dir } }
 
 // WithBinding says whether each rank is confined to its share of the CPUs, on
-// Linux, when there are at least as many CPUs as ranks. The default is true.
+// Linux, when there are at least as many CPUs as ranks. The default is true. The ranks
+// of an elastic job are never bound.
 func WithBinding(on bool) Option { return func(c *config) { c.bind = on } }
 
 // WithReportPeriod sets how long, after a rank has failed, the others have to end

@@ -24,9 +24,9 @@ type Elastic struct {
 	Min int // the fewest ranks that may go on; 0 for the starting number
 	Max int // the most; 0 for every slot
 
-	// Discover lists the hosts that the job may use. It is called every second, and
-	// only its first failure ends the job. If it is nil, the hosts are those of
-	// [WithHosts], or else this one.
+	// Discover lists the hosts that the job may use. It is called every second, with
+	// the start timeout as its deadline, and only a failure of the first call ends the
+	// job. If it is nil, the hosts are those of [WithHosts], or else this one.
 	Discover func(ctx context.Context) ([]Host, error)
 
 	Timeout    time.Duration // of a wait for enough slots; 0 for 10 minutes

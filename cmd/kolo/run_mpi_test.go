@@ -66,14 +66,15 @@ mkdir "$TMPDIR/remote"; exec env -i PATH="$PATH" TMPDIR="$TMPDIR/remote" sh -c "
 			assert.Equal(t, "well\n", readFile(t, dir, family.file))
 			assert.Contains(t, readFile(t, dir, strings.Replace(family.file, "1/stdout", "0/stderr", 1)), `"backend":"mpi"`)
 
-			l = throughMPI(t, family.mpirun, "-np 1", "sh", "-c", "exit 7").start()
+			l = throughMPI(t, family.mpirun, "-np 1 --max-restarts 1", "sh", "-c", "exit $((6 + KOLO_RESTART_COUNT))").start()
 			assert.Equal(t, 7, l.finish())
+			assert.Contains(t, l.stderr.String(), "kolo: mpirun failed: exit status 6; restarting the job (1 of 1)\n")
 			assert.Contains(t, l.stderr.String(), "kolo: mpirun failed: exit status 7\n")
 
 			for sig, code := range map[syscall.Signal]int{syscall.SIGTERM: 143, syscall.SIGKILL: -1} {
 				fifo := filepath.Join(t.TempDir(), "fifo") // mpirun passes no descriptor on
 				require.NoError(t, syscall.Mkfifo(fifo, 0o600))
-				l = throughMPI(t, family.mpirun, "-np 1 --grace-period 1m", "sh", "-c",
+				l = throughMPI(t, family.mpirun, "-np 1 --grace-period 1m --max-restarts 1", "sh", "-c",
 					`exec 9>"$0"; trap 'echo usr1 >&9' USR1; `+idle, fifo).start()
 				l.follow(fifo)
 				l.await(1, "ready")
