@@ -100,7 +100,7 @@ type layout []string
 // hosts returns a layout under a new directory, with a letter for each rank's host.
 // It is in memory where that is possible, since the tests sync thousands of files.
 func hosts(t *testing.T, letters string) layout {
-	root, err := os.MkdirTemp("/dev/shm", "checkpoint-test")
+	root, err := os.MkdirTemp("/dev/shm", "checkpoint-test") //nolint:usetesting // TempDir has no choice of place
 	if err != nil {
 		return under(t.TempDir(), letters)
 	}
