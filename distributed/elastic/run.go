@@ -165,9 +165,9 @@ func (r *run) resume(ctx context.Context) error {
 		r.futile = 0
 	}
 	if r.last = start; r.futile == mostFutile {
-		//nolint:errorlint // wrapping the loss would start another generation
+		// Wrapping the loss would start another generation.
 		return r.giveUp(ctx, fmt.Errorf("%d generations in a row failed with no commit, though no worker died; "+
-			"is an engine of an old one still in use? The last error: %v", mostFutile, r.lost))
+			"is an engine of an old one still in use? The last error: %s", mostFutile, r.lost.Error()))
 	}
 
 	if err := r.fits(offers, source); err != nil {

@@ -69,28 +69,25 @@ type launcher struct {
 // member.Join, which may go through several seats, calls Err after each.
 type firstRound struct {
 	context.Context
-	worker *rendezvous.Worker // nil in a job with one generation
+	worker *rendezvous.Worker
 	round  atomic.Int64
 }
 
 func (f *firstRound) Err() error {
-	if f.worker != nil {
-		if seat := f.worker.Seat(); seat != nil {
-			f.round.CompareAndSwap(0, int64(seat.Round))
-		}
+	if seat := f.worker.Seat(); seat != nil {
+		f.round.CompareAndSwap(0, int64(seat.Round))
 	}
 	return f.Context.Err()
 }
-
-// finished says that this process has seen a loop to its end, and so is late for no other.
-var finished atomic.Bool
 
 func (l *launcher) Join(ctx context.Context) (_ distributed.ComputationModel, err error) {
 	_ = l.End(nil) // what is wrong with a world that is being replaced no longer matters
 	if l.first == nil && ctx != nil {
 		l.first = &firstRound{Context: ctx}
-		l.first.worker, _ = rendezvous.Self(ctx) // Join reports the error
-		ctx = l.first
+		// Join reports the error. A worker that has had a world before is late for nothing.
+		if w, _ := rendezvous.Self(ctx); w != nil && w.Seat() == nil {
+			l.first.worker, ctx = w, l.first
+		}
 	}
 	l.world, err = member.Join(ctx, l.opts...)
 	return l.world, err
@@ -108,16 +105,12 @@ func (l *launcher) End(cause error) error {
 
 func (*launcher) Recovers() bool { return member.Mode() != member.Fixed }
 
-func (l *launcher) Late() bool { return l.first.round.Load() > 1 && !finished.Load() }
+func (l *launcher) Late() bool { return l.first.round.Load() > 1 }
 
 func (*launcher) Pending(m distributed.ComputationModel) member.Change { return member.Pending(m) }
 
 func (*launcher) Finish(ctx context.Context, m distributed.ComputationModel) (bool, error) {
-	done, err := member.Finish(ctx, m)
-	if done {
-		finished.Store(true)
-	}
-	return done, err
+	return member.Finish(ctx, m)
 }
 
 func (*launcher) GiveUp(ctx context.Context, cause error) error { return member.GiveUp(ctx, cause) }

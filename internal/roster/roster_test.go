@@ -45,7 +45,8 @@ func TestOnlyAWorkerThatMissedTheFirstRoundIsLate(t *testing.T) {
 	_, err = victim.Enter(ctx, 0, time.Minute)
 	require.NoError(t, err)
 	server.Died(1, "it was killed")
-	young := join(worker(2))
+	newcomer := worker(2)
+	young := join(newcomer)
 	require.NoError(t, joins.Wait())
 
 	assert.Equal(t, 2, survivor.Seat().Round)
@@ -53,4 +54,11 @@ func TestOnlyAWorkerThatMissedTheFirstRoundIsLate(t *testing.T) {
 	assert.True(t, young.Late())
 	assert.NoError(t, old.End(nil))
 	assert.NoError(t, young.End(nil))
+
+	second := []roster.Roster{join(survivor), join(newcomer)}
+	require.NoError(t, joins.Wait())
+	for _, r := range second {
+		assert.False(t, r.Late(), "a second loop starts from its own state")
+		assert.NoError(t, r.End(nil))
+	}
 }
