@@ -87,11 +87,8 @@ func (a *arguments) set(name, value string) (known bool, err error) {
 	case "rabit_bootstrap_cache", "rabit_debug", "rabit_enable_tcp_no_delay", "rabit_hadoop_mode":
 		_, err = truth(value)
 	case "rabit_reduce_buffer":
-		digits, unit := strings.CutSuffix(value, "B")
-		if n := len(digits); n > 0 && strings.Contains("KMG", digits[n-1:]) {
-			digits = digits[:n-1]
-		}
-		if _, bad := strconv.ParseUint(digits, 10, 64); bad != nil || !unit {
+		unit := strings.TrimLeft(value, "0123456789")
+		if unit == value || !slices.Contains([]string{"B", "KB", "MB", "GB"}, unit) {
 			err = errors.New("the value must be a whole number of B, KB, MB or GB, such as 256MB")
 		}
 	case "rabit_task_id":

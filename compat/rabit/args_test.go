@@ -49,3 +49,9 @@ func TestBadArguments(t *testing.T) {
 		assert.ErrorIs(t, Finalize(t.Context()), ErrNotInitialized)
 	}
 }
+
+func TestUnderDMLCsLauncher(t *testing.T) {
+	t.Setenv("DMLC_TRACKER_URI", "127.0.0.1")
+	_, err := Init(t.Context(), nil)
+	assert.ErrorIs(t, err, errNoTracker)
+}

@@ -67,6 +67,8 @@ func (s *session) start(ctx context.Context, args []string, opts []distributed.O
 	s.arguments, rest, err = parse(args, member.Attempt())
 	switch {
 	case err != nil:
+	case underTracker():
+		err = invalid("DMLC_TRACKER_URI is set, but %w", errNoTracker)
 	case member.Mode() == member.Elastic:
 		err = fmt.Errorf("%w: rabit's world has a fixed size; use --max-respawns, and not an elastic job", distributed.ErrUnsupported)
 	case respawns && s.engineName == engineMPI:
@@ -101,6 +103,13 @@ func (s *session) start(ctx context.Context, args []string, opts []distributed.O
 		return nil, err
 	}
 	return rest, nil
+}
+
+// underTracker reports whether DMLC's launcher started this process, whose workers would each run alone.
+func underTracker() bool {
+	uri := os.Getenv("DMLC_TRACKER_URI")
+	launch, err := settings.Launched()
+	return uri != "" && uri != "NULL" && err == nil && launch.Launcher == ""
 }
 
 // launcher is the job's membership, as `kolo run` keeps it.

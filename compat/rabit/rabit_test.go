@@ -66,7 +66,7 @@ func tour(ctx context.Context, args []string) (string, error) {
 	saves := 0
 	version, err := rabit.LoadCheckPointLocal(ctx, &lines, &saves)
 	for ; err == nil && version < 2; version++ {
-		sum, low, high, bits := []float64{0}, []int32{int32(rank + 5)}, []int{rank}, []uint8{1 << rank}
+		sum, low, high, bits := []float64{0}, []int32{int32(rank + 5)}, []int{rank}, []uint32{1 << rank}
 		shared, names := []int64{int64(10*version + rank)}, map[string]int{fmt.Sprint("r", rank): version}
 		best := []extreme{{float32(rank % 2), int8(rank)}}
 		err = errors.Join(

@@ -23,8 +23,13 @@ import (
 // fickle makes a call before loading and three after. Once respawned it strays in the way that args name.
 var fickle = spawn.Register("fickle", func(ctx context.Context, args []string) (_ struct{}, err error) {
 	strays := func(way string) bool { return member.Attempt() > 0 && args[0] == way }
-	if strays("absent") {
-		<-ctx.Done()
+	gone := filepath.Join(os.Getenv("TEST_DIR"), "gone")
+	defer os.WriteFile(gone, nil, 0o600) //nolint:errcheck // without it the launcher stops the absent rank
+	for strays("absent") && ctx.Err() == nil {
+		if _, err := os.Stat(gone); err == nil {
+			break
+		}
+		time.Sleep(10 * time.Millisecond)
 	}
 	if _, err := rabit.Init(ctx, args); err != nil {
 		return struct{}{}, err
@@ -59,7 +64,7 @@ func TestTheJobStopsAndSaysWhy(t *testing.T) {
 	} {
 		t.Run(args, func(t *testing.T) {
 			t.Parallel()
-			_, out, err := launch(t, fickle, 2, strings.Fields(args), spawn.WithMaxRespawns(9), spawn.WithGracePeriod(100*time.Millisecond))
+			_, out, err := launch(t, fickle, 2, strings.Fields(args), spawn.WithMaxRespawns(9), spawn.WithEnv("TEST_DIR="+t.TempDir()))
 			require.ErrorContains(t, err, want, out)
 			assert.Equal(t, strings.Count(out, "@@@Hit Mock"), strings.Count(out, "respawning"), "only the mock's kills are respawned:\n%s", out)
 		})

@@ -47,7 +47,9 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	s, err := parse(args, len(rows))
-	if err != nil { // on all ranks, and respawning them would not help
+	if errors.Is(err, flag.ErrHelp) {
+		return rabit.Finalize(ctx)
+	} else if err != nil { // on all ranks, and respawning them would not help
 		return errors.Join(err, rabit.Finalize(ctx))
 	}
 	m, err := cluster(ctx, rows, s)
@@ -62,7 +64,7 @@ func run(ctx context.Context, args []string) error {
 }
 
 func parse(args []string, rows int) (s settings, err error) {
-	flags := flag.NewFlagSet("kmeans", flag.ExitOnError)
+	flags := flag.NewFlagSet("kmeans", flag.ContinueOnError)
 	flags.IntVar(&s.clusters, "k", 10, "the number of clusters")
 	flags.IntVar(&s.versions, "versions", 10, "the number of iterations, each with a checkpoint")
 	flags.Uint64Var(&s.seed, "seed", 1, "picks the rows that are the first centres")

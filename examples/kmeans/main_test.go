@@ -80,7 +80,7 @@ func TestAlone(t *testing.T) {
 
 func TestBadArguments(t *testing.T) {
 	for args, want := range map[string]string{
-		"-k 0": "-k must be from 1 to 1797", "-local -lazy": "give -local or -lazy", "moc=0,0,0,0": "neither a flag", "mock=0,0": "four whole numbers",
+		"-kk 1": "not defined: -kk", "-k 0": "-k must be from 1 to 1797", "-local -lazy": "give -local or -lazy", "moc=0,0,0,0": "neither a flag", "mock=0,0": "four whole numbers",
 	} {
 		out, err := exampletest.Run(t.Context(), strings.Fields(args)...)
 		assert.EqualError(t, err, "exit status 2")

@@ -46,7 +46,6 @@ type job struct {
 	processes sync.WaitGroup
 	mu        sync.Mutex
 	changed   *sync.Cond
-	world     *world
 	joining   []*process
 	holds     []bool // by rank, whether a living process has come out of Open
 	fallen    int    // deaths since the last world was made

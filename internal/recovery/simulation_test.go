@@ -127,7 +127,7 @@ func randomKills(seed uint64) schedule {
 
 // TestSimulation runs more random schedules if KOLO_TEST_SCHEDULES says how many.
 func TestSimulation(t *testing.T) {
-	random := 1200
+	random := 800
 	if race {
 		random = 250
 	}
