@@ -327,10 +327,18 @@ func TestMemory(t *testing.T) {
 		runtime.ReadMemStats(&after)
 		return float64(after.TotalAlloc-before.TotalAlloc) / size
 	}
-	r, dir, state := alone(t), t.TempDir(), model{make([]float32, size/4)}
-	s, _ := r.open(dir)
-	assert.Less(t, copies(func() { require.NoError(t, s.Save(r.ctx, 1, state, "")) }), 1.2)
-	assert.Less(t, copies(func() { r.open(dir) }), 2.2, "the file and the value")
+	dir, state := t.TempDir(), map[int][][]float32{}
+	for i := range 64 {
+		state[i%4] = append(state[i%4], make([]float32, size/4/64))
+	}
+	open := func() *checkpoint.Store[map[int][][]float32, string] {
+		s, _, err := checkpoint.Open[map[int][][]float32, string](t.Context(), distributed.Serial(), dir)
+		require.NoError(t, err)
+		return s
+	}
+	s := open()
+	assert.Less(t, copies(func() { require.NoError(t, s.Save(t.Context(), 1, state, "")) }), 0.2)
+	assert.Less(t, copies(func() { open() }), 2.2, "the file and the value")
 }
 
 func BenchmarkSave(b *testing.B) {

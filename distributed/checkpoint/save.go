@@ -33,11 +33,10 @@ func (s *Store[G, L]) Save(ctx context.Context, step int, global G, local L) err
 
 func encoder[T any](v T) func(io.Writer) error {
 	return func(w io.Writer) error {
-		b, err := codec.Marshal(v)
-		if err != nil {
+		err := codec.Encode(w, v)
+		if _, disk := errors.AsType[*fs.PathError](err); err != nil && !disk {
 			return invalid("%v", err)
 		}
-		_, err = w.Write(b)
 		return err
 	}
 }

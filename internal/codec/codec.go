@@ -4,7 +4,8 @@
 // # Format
 //
 // The bytes do not describe their type, so both sides must use the same one;
-// [Fingerprint] lets them check. A count is an unsigned varint.
+// [Fingerprint] lets them check. A count is an unsigned varint. Checkpoints store
+// both the bytes and fingerprints, so neither may ever change.
 //
 //	bool       one byte, 0 or 1
 //	number     its bytes in memory, in the host's order, so -0 and NaNs are exact

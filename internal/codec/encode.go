@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"reflect"
 	"slices"
 	"unsafe"
@@ -16,6 +17,9 @@ type encoder struct {
 	buf   []byte
 	depth int
 	open  map[reference]bool // the references between the root and the current value
+
+	w        io.Writer // nil if all goes to buf
+	writeErr error
 }
 
 // reference identifies what a pointer, slice or map refers to.
@@ -25,11 +29,14 @@ type reference struct {
 	len int
 }
 
-func (e *encoder) count(n int) { e.buf = binary.AppendUvarint(e.buf, uint64(n)) }
+func (e *encoder) count(n int) {
+	e.buf = binary.AppendUvarint(e.buf, uint64(n))
+	e.bytes(nil)
+}
 
 func (e *encoder) string(s string) {
 	e.count(len(s))
-	e.buf = append(e.buf, s...)
+	e.bytes(unsafe.Slice(unsafe.StringData(s), len(s)))
 }
 
 // value appends v, which is addressable.
@@ -44,10 +51,10 @@ func (e *encoder) value(p *plan, v reflect.Value) error {
 	case p.marshaler != nil:
 		b, err := p.marshaler.encode(v.Addr().Interface())
 		e.count(len(b))
-		e.buf = append(e.buf, b...)
+		e.bytes(b)
 		return err
 	case p.raw, kind == reflect.Bool:
-		e.buf = append(e.buf, memory(v, 1)...)
+		e.bytes(memory(v, 1))
 	case kind == reflect.String:
 		e.string(v.String())
 	case kind == reflect.Array:
@@ -91,6 +98,9 @@ func (e *encoder) follow(p *plan, v reflect.Value) error {
 	case reflect.Slice:
 		return e.elements(p.elem, v)
 	}
+	if e.w != nil {
+		return e.streamEntries(p, v)
+	}
 	return e.entries(p, v)
 }
 
@@ -99,7 +109,7 @@ func (e *encoder) elements(elem *plan, v reflect.Value) error {
 		return nil
 	}
 	if elem.raw {
-		e.buf = append(e.buf, memory(v.Index(0), v.Len())...)
+		e.bytes(memory(v.Index(0), v.Len()))
 		return nil
 	}
 	for i := range v.Len() {
