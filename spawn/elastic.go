@@ -69,6 +69,8 @@ func (e *elastic) onEnded(r *rank, _ bool) bool {
 	survived := r.removed || e.finished && !r.member
 	switch {
 	case survived || e.finished || e.doomed():
+	case r.err == nil && e.short: // another in its place would do the same
+		e.say("rank %d on %s has exited while the others wait, and %s", r.id, r.host, e.bar(r))
 	case r.err == nil:
 		e.closing = true
 	default:

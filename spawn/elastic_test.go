@@ -131,6 +131,9 @@ func TestElasticJobsThatFail(t *testing.T) {
 	_, err = survive.Run(t.Context(), 2, faults("kill", 1), WithElastic(Elastic{}), patient, quiet)
 	assert.ErrorContains(t, err, "it needs 2 ranks and has 1, and no host may get another")
 
+	_, err = survive.Run(t.Context(), 2, faults("absent", 1, 2, 3), WithElastic(Elastic{}), patient, quiet)
+	assert.ErrorContains(t, err, "it needs 2 ranks and has 1")
+
 	// In whichever order they end, ranks that never met again have not recovered.
 	for _, script := range []string{`exit $KOLO_RANK`, `sleep 0.0$KOLO_RANK; exit $KOLO_RANK`, `[ $KOLO_RANK = 0 ] && sleep 0.05`} {
 		err = Command(t.Context(), 2, sh(script), WithElastic(Elastic{Min: 1}), onNode, quiet)

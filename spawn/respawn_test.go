@@ -52,14 +52,16 @@ func strike(ctx context.Context, how string) error {
 
 // survive counts steps across worlds. Rank 0 prints the size of each.
 var survive = Register("survive", func(ctx context.Context, c course) (h history, _ error) {
-	h.Attempt = member.Attempt()
+	if h.Attempt = member.Attempt(); c.Faults[myRank()] == "absent" {
+		return h, nil
+	}
 	var step, resets int64
 	inWorld := func(m distributed.ComputationModel) (done bool, _ error) {
 		defer m.Close() //nolint:errcheck // it may have failed
 		for first := true; ; first = false {
 			agreed := []int64{step, resets, int64(member.Pending(m))}
 			if distributed.AllReduce(ctx, m, agreed, distributed.Max) != nil {
-				return false, nil //nolint:nilerr // it recovers
+				return false, nil // it recovers
 			}
 			if step, resets = agreed[0]+1, agreed[1]; first {
 				if h.Rank, h.Sizes = m.Rank(), append(h.Sizes, m.WorldSize()); len(h.Sizes) == 1 {
