@@ -55,7 +55,7 @@ func elasticWorker(ctx context.Context, script *elastictest.Script) error {
 			return err
 		}
 		for i, b := range batches {
-			if err := script.Step(step, hvd.Size(), func() error { return state.CheckHostUpdates(ctx) }); err != nil {
+			if err := script.Step(step, hvd.Model(), func() error { return state.CheckHostUpdates(ctx) }); err != nil {
 				return err
 			}
 			for _, sample := range b.Indices {
@@ -94,7 +94,7 @@ func elasticWorker(ctx context.Context, script *elastictest.Script) error {
 
 func TestElasticShrinksAndGrows(t *testing.T) {
 	t.Parallel()
-	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1, 2, 3}, Kills: map[int]int{0: 3}, ChangeAt: 6, Later: []int{2, 3, 4}, Size: 3})
+	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1, 2, 3}, Kills: map[int]int{0: 3}, ChangeAt: 6, Later: []int{2, 3, 4}})
 	assert.Equal(t, []int{1, 2, 3}, notes.Of("finished").IDs())
 	var starts []string
 	for _, n := range notes.Of("started") {
@@ -109,7 +109,7 @@ func TestElasticShrinksAndGrows(t *testing.T) {
 
 func TestElasticRemovedWorkerEndsCleanly(t *testing.T) {
 	t.Parallel()
-	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1, 2, 3}, ChangeAt: 2, Later: []int{1, 3}, Size: 2})
+	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1, 2, 3}, ChangeAt: 2, Later: []int{1, 3}})
 	assert.Equal(t, []int{0, 2}, notes.Of("finished").IDs())
 	assert.Equal(t, []int{1}, notes.Of("removed").IDs())
 }

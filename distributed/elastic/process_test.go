@@ -54,7 +54,7 @@ func countSamples(ctx context.Context, script *elastictest.Script) error {
 		}
 		first := step
 		for b := range batches {
-			if err := script.Step(step, m.WorldSize(), func() error { return state.CheckHostUpdates(ctx, m) }); err != nil {
+			if err := script.Step(step, m, func() error { return state.CheckHostUpdates(ctx, m) }); err != nil {
 				return err
 			}
 			if err := half.Barrier(ctx); err != nil {
@@ -72,7 +72,7 @@ func countSamples(ctx context.Context, script *elastictest.Script) error {
 				script.Note(elastictest.Note{Kind: "stepped", Step: step})
 			}
 		}
-		return script.Step(afterLoop, 0, nil)
+		return script.Step(afterLoop, m, nil)
 	})
 	if err == nil && !slices.Equal(counts, slices.Repeat([]int32{1}, length)) {
 		return fmt.Errorf("the samples were counted %v times", counts)
@@ -99,15 +99,15 @@ func TestProcesses(t *testing.T) {
 			sizes:  []int{3}, finished: []int{0, 2},
 		},
 		"below the minimum, and back": {
-			script: elastictest.Script{Hosts: []int{1, 2, 3}, Min: 3, Kills: map[int]int{1: 5}, ChangeAt: 5, Later: []int{1, 3, 4}, Size: 3},
+			script: elastictest.Script{Hosts: []int{1, 2, 3}, Min: 3, Kills: map[int]int{1: 5}, ChangeAt: 5, Later: []int{1, 3, 4}},
 			sizes:  []int{3, 3}, finished: []int{0, 2, 3},
 		},
 		"4, 3, 5": {
-			script: elastictest.Script{Hosts: []int{1, 2, 3, 4}, Kills: map[int]int{0: 10}, ChangeAt: 20, Later: []int{2, 3, 4, 5, 6}, Size: 5},
+			script: elastictest.Script{Hosts: []int{1, 2, 3, 4}, Kills: map[int]int{0: 10}, ChangeAt: 20, Later: []int{2, 3, 4, 5, 6}},
 			sizes:  []int{4, 3, 5}, finished: []int{1, 2, 3, 4, 5},
 		},
 		"discovery drops rank 0's host": {
-			script: elastictest.Script{Hosts: []int{1, 2, 3}, ChangeAt: 5, Later: []int{2, 3}, Size: 2},
+			script: elastictest.Script{Hosts: []int{1, 2, 3}, ChangeAt: 5, Later: []int{2, 3}},
 			sizes:  []int{3, 2}, finished: []int{1, 2}, removed: []int{0},
 		},
 		"respawns": {
@@ -137,7 +137,7 @@ func TestProcesses(t *testing.T) {
 
 func TestEveryHostIsReplaced(t *testing.T) {
 	t.Parallel()
-	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1}, ChangeAt: 5, Later: []int{2, 3, 4}, Size: 3})
+	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1}, ChangeAt: 5, Later: []int{2, 3, 4}})
 	assert.Equal(t, []int{1, 2, 3}, notes.Of("finished").IDs())
 	assert.Equal(t, []int{0}, notes.Of("removed").IDs())
 	for _, n := range notes.Of("started")[1:] {

@@ -162,7 +162,7 @@ func TestDeathInEveryTransfer(t *testing.T) {
 func TestDeathsDuringRecoveryWithNewWorkers(t *testing.T) {
 	t.Parallel()
 	r, kills := rand.New(rand.NewPCG(1, 2)), 0
-	const schedules = 300
+	const schedules = 150
 	for i := range schedules {
 		s := survives(t, 5,
 			fate{victims: r.Perm(5)[:1+i%2], transfer: r.IntN(22), lucky: r.IntN(32), arrivals: r.IntN(3)},

@@ -22,6 +22,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/internal/member"
 	"github.com/kolo-go/kolo/internal/settings"
 	"github.com/kolo-go/kolo/spawn"
@@ -35,10 +36,9 @@ type Script struct {
 	Min, Max int
 	Kills    map[int]int // by worker id, the step in which it is killed
 
-	// From step ChangeAt, unless that is 0, discovery finds Later, and the job waits until it has Size ranks.
+	// From step ChangeAt, unless that is 0, discovery finds Later, and the job waits until it runs on just those.
 	ChangeAt int
 	Later    []int
-	Size     int
 
 	Random  int // kills at random times, during which each step is slow
 	Samples int // if the program is to have more than usual
@@ -70,7 +70,7 @@ func Main(work func(ctx context.Context, s *Script) error) {
 
 // Step does to this worker what the script says, before a step. While the job
 // is to wait for other hosts it calls check, which reports them with an error.
-func (s *Script) Step(step, size int, check func() error) error {
+func (s *Script) Step(step int, m distributed.ComputationModel, check func() error) error {
 	if s.Random > 0 {
 		time.Sleep(10 * time.Millisecond)
 	}
@@ -85,13 +85,25 @@ func (s *Script) Step(step, size int, check func() error) error {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		select {}
 	}
-	for ; changed && size != s.Size; time.Sleep(10 * time.Millisecond) {
+	for ; changed && !s.moved(m); time.Sleep(10 * time.Millisecond) {
 		if err := check(); err != nil {
 			return err
 		}
 	}
 	return nil
 }
+
+// moved gives the same answer on all ranks of m.
+func (s *Script) moved(m distributed.ComputationModel) bool {
+	for rank := range m.WorldSize() {
+		if !slices.ContainsFunc(s.Later, func(n int) bool { return host(n) == m.Topology().Host(rank) }) {
+			return false
+		}
+	}
+	return m.WorldSize() == len(s.Later)
+}
+
+func host(n int) string { return fmt.Sprint("127.0.0.", n) }
 
 func id() int {
 	n, _ := strconv.Atoi(os.Getenv(settings.EnvRank))
@@ -213,7 +225,7 @@ func (s *Script) discover(context.Context) (hosts []spawn.Host, _ error) {
 		found = s.Later
 	}
 	for _, n := range found {
-		hosts = append(hosts, spawn.Host{Name: fmt.Sprint("127.0.0.", n), Slots: 1})
+		hosts = append(hosts, spawn.Host{Name: host(n), Slots: 1})
 	}
 	return hosts, nil
 }
