@@ -161,7 +161,9 @@ func TestCluster(t *testing.T) {
 			WithElastic(Elastic{Min: 2}), WithOutput(&onLines{n: 1, act: c.Hosts["d"].Kill}, &stderr))
 		require.NoError(t, err, "%s", &stderr)
 		assert.Contains(t, stderr.String(), "rank 0 on d failed")
-		assert.Equal(t, history{Sizes: []int{4, 2}, Rank: 1}, results[3].Value)
+		assert.Contains(t, stderr.String(), "kolo: the job now has 2 ranks\n")
+		assert.Equal(t, []error{nil, nil}, []error{results[2].Err, results[3].Err})
+		assert.Equal(t, 1, results[3].Value.Rank)
 	})
 
 	// The default peer timeout is 30 s, so the bound shows that the setting rules.

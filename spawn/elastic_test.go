@@ -92,7 +92,7 @@ func TestBelowTheMinimumUntilTheCooldownEnds(t *testing.T) {
 	assert.Contains(t, stderr, "127.0.0.3 gets no new ranks for ")
 	require.Len(t, results, 3)
 	assert.Equal(t, []int{2, 2}, results[0].Value.Sizes)
-	assert.EqualValues(t, faultStep, results[2].Value.FirstStep)
+	assertResumed(t, results[2].Value)
 }
 
 func TestCooldownDoublesWithinItsRange(t *testing.T) {

@@ -21,7 +21,7 @@ import (
 
 // course is what the survive function does.
 type course struct {
-	Faults    map[int]string // by id: what a rank's first process does at step faultStep
+	Faults    map[int]string // by id: what a rank's first process does once it has reached faultStep
 	FinalSize int            // if not 0, the work goes on until the job has that many ranks
 	Resets    int            // and until it has had that many new worlds
 }
@@ -76,7 +76,7 @@ var survive = Register("survive", func(ctx context.Context, c course) (h history
 				return false, nil
 			case step > 2*faultStep && resets >= int64(c.Resets) && (c.FinalSize == 0 || c.FinalSize == m.WorldSize()):
 				return member.Finish(ctx, m)
-			case step == faultStep && h.Attempt == 0:
+			case step >= faultStep && h.Attempt == 0:
 				if err := strike(ctx, c.Faults[myRank()]); err != nil {
 					return false, err
 				}
@@ -107,6 +107,12 @@ func faults(how string, ids ...int) course {
 
 var onNode = WithEnv("KOLO_HOST=node")
 
+// assertResumed allows for survivors that lost the rank before they had finished its last step.
+func assertResumed(t *testing.T, h history) {
+	t.Helper()
+	assert.Contains(t, []int64{faultStep - 1, faultStep}, h.FirstStep)
+}
+
 func attempts(results []Result[history]) (all []int) {
 	for _, r := range results {
 		all = append(all, r.Value.Attempt)
@@ -131,7 +137,7 @@ func TestOnlyTheDeadRankIsRespawned(t *testing.T) {
 			require.NoError(t, err, "%s", &stderr)
 			assert.Equal(t, "kolo: rank 0 on node failed: "+says+"; respawning it (1 of 5)\n", stderr.String())
 			assert.Equal(t, []int{1, 0, 0}, attempts(results))
-			assert.EqualValues(t, faultStep, results[0].Value.FirstStep)
+			assertResumed(t, results[0].Value)
 			assert.NoError(t, results[0].Err)
 		})
 	}
