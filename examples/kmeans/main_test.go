@@ -49,16 +49,14 @@ func TestRabitsHardestScenario(t *testing.T) {
 		mocks, kills []string
 	}{
 		{"-local=false", hardest, fired},
-		{"-lazy", hardest, fired},
 		{"-local", hardest[:6], fired[:5]},
 	} {
 		t.Run(c.flag, func(t *testing.T) {
 			args, local := []string{"-versions", "5", c.flag}, c.flag == "-local"
-			if faultFree[local] == "" {
-				out, err := exampletest.Launch(t.Context(), 10, args...)
-				require.NoError(t, err, out)
-				faultFree[local] = lastLine(t, out)
-			}
+			out, err := exampletest.Launch(t.Context(), 10, args...)
+			require.NoError(t, err, out)
+			faultFree[local] = lastLine(t, out)
+
 			out, log, err := respawned(t, 10, slices.Concat(c.mocks, args)...)
 			require.NoError(t, err, log)
 			assert.Equal(t, faultFree[local], lastLine(t, out))
@@ -67,6 +65,16 @@ func TestRabitsHardestScenario(t *testing.T) {
 		})
 	}
 	assert.NotEqual(t, faultFree[false], faultFree[true], "local models must show in the hash")
+}
+
+func TestLazyCheckPoints(t *testing.T) {
+	faultFree, err := exampletest.Launch(t.Context(), 2, "-versions", "3")
+	require.NoError(t, err, faultFree)
+	// The second kill is at the checkpoint, where the survivor has changed the model.
+	out, log, err := respawned(t, 2, "-versions", "3", "-lazy", "mock=1,1,1,0", "mock=0,2,3,0")
+	require.NoError(t, err, log)
+	assert.Equal(t, lastLine(t, faultFree), lastLine(t, out))
+	assert.Equal(t, 2, strings.Count(log, "killed by SIGKILL"), log)
 }
 
 func TestAlone(t *testing.T) {

@@ -128,9 +128,6 @@ func randomKills(seed uint64) schedule {
 // TestSimulation runs more random schedules if KOLO_TEST_SCHEDULES says how many.
 func TestSimulation(t *testing.T) {
 	random := 800
-	if race {
-		random = 250
-	}
 	if text := os.Getenv("KOLO_TEST_SCHEDULES"); text != "" {
 		var err error
 		random, err = strconv.Atoi(text)
@@ -148,6 +145,9 @@ func TestSimulation(t *testing.T) {
 
 	seen, deaths := map[string]int{}, 0
 	for i, s := range all {
+		if race && i%11 != 0 { // the detector looks for races, and the other run for every kind of kill
+			continue
+		}
 		j := s.job(newProgram(s.size, s.how))
 		require.NoError(t, judge(t.Context(), j, s.how, watchdog), "schedule %d: %+v", i, s)
 		if i < single {
@@ -158,6 +158,9 @@ func TestSimulation(t *testing.T) {
 		for event, n := range j.seen {
 			seen[event] += n
 		}
+	}
+	if race {
+		return
 	}
 	t.Logf("%d schedules, %d deaths", len(all), deaths)
 	for _, event := range slices.Sorted(maps.Keys(seen)) {
