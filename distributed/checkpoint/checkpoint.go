@@ -10,7 +10,8 @@
 // file from whichever rank has it.
 //
 // [Open], [Store.Save] and [ShouldStop] are collectives: every rank calls them
-// in the same order. Only one job at a time may save to a directory.
+// in the same order. Only one job at a time may save to a directory, and any
+// number may open it meanwhile.
 package checkpoint
 
 import (
@@ -18,6 +19,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
+	"math/bits"
 	"path/filepath"
 	"reflect"
 
@@ -89,7 +92,14 @@ type store struct {
 
 	damaged map[id]bool // those that Open passed over, which do not count as kept
 
-	// reach is told each point of a save, so that tests can fail or die there.
+	// A finished checkpoint is another job's if it is neither of these.
+	opened int64       // the highest serial that was finished at Open
+	own    map[id]bool // what this Store has begun to save
+
+	// faults are this rank's failures to read, since the last survey, that prove no damage.
+	faults map[place]error
+
+	// reach is told each point of a save or a load, so that tests can fail or die there.
 	reach func(point string) error
 }
 
@@ -98,7 +108,8 @@ func invalid(format string, args ...any) error {
 }
 
 func (s *Store[G, L]) configure(dir string, opts []Option) (err error) {
-	s.keep, s.damaged, s.reach = 3, map[id]bool{}, func(string) error { return nil }
+	s.keep, s.reach = 3, func(string) error { return nil }
+	s.opened, s.own = math.MaxInt64, map[id]bool{}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&s.store)
@@ -111,8 +122,8 @@ func (s *Store[G, L]) configure(dir string, opts []Option) (err error) {
 		return invalid("the directory's name is empty")
 	case s.keep < 1:
 		return invalid("cannot keep %d checkpoints", s.keep)
-	case binary.NativeEndian.Uint16([]byte{1, 0}) != 1:
-		return fmt.Errorf("%w: checkpoints on a big-endian machine", distributed.ErrUnsupported)
+	case binary.NativeEndian.Uint16([]byte{1, 0}) != 1 || bits.UintSize != 64:
+		return fmt.Errorf("%w: checkpoints on a big-endian or 32-bit machine", distributed.ErrUnsupported)
 	}
 	if s.globalType = shapeOf[G](); reflect.TypeFor[L]() != reflect.TypeFor[None]() {
 		s.localType = shapeOf[L]()

@@ -3,10 +3,12 @@ package checkpoint_test
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -110,6 +112,35 @@ func TestSavingAStepAgain(t *testing.T) {
 	assert.Equal(t, []string{"1", "2", "3", "2", "3"}, steps(t, l[0]), "damaged ones do not count as kept")
 	l.save(t, 4)
 	assert.Equal(t, []string{"2", "3", "4"}, steps(t, l[0]))
+}
+
+// A link to itself fails to open even for root, as a file may for want of a permission or a server.
+func TestAFailedReadIsNotDamage(t *testing.T) {
+	t.Parallel()
+	for _, letters := range []string{"aa", "ab"} {
+		l := hosts(t, letters)
+		l.save(t, 1, 2)
+		for _, name := range []string{"manifest", "global", "rank-1"} {
+			var paths []string
+			for _, dir := range slices.Compact(slices.Clone(l)) {
+				assert.Empty(t, l.expect(t, 2), "a copy can still be read")
+				path := filepath.Join(pathOf(t, dir, 2), name)
+				require.NoError(t, errors.Join(os.Rename(path, path+".away"), os.Symlink(name, path)))
+				paths = append(paths, path)
+			}
+			l.refuse(t, syscall.ELOOP, name)
+			for _, path := range paths {
+				require.NoError(t, os.Rename(path+".away", path))
+			}
+		}
+	}
+}
+
+func TestALinkToNowhereIsNoFreshStart(t *testing.T) {
+	t.Parallel()
+	l := hosts(t, "aa")
+	require.NoError(t, os.Symlink("unmounted", l[0]))
+	l.refuse(t, fs.ErrNotExist, "it is a link to unmounted")
 }
 
 // FuzzOpen forges checkpoints whose checksums are right, so that it gets past them.

@@ -1,6 +1,6 @@
 package checkpoint
 
-// WithReach calls f at each point of a save. Its error is taken for the disk's.
+// WithReach calls f at each point of a save, and at "listed" in Open. Its error is taken for the disk's.
 func WithReach(f func(point string) error) Option { return func(s *store) { s.reach = f } }
 
 // Seal appends a manifest's last line.

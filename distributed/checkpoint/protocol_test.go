@@ -37,7 +37,7 @@ func (s spot) interrupt(t *testing.T, fault func() error, then func(r rank, s *s
 	var struck atomic.Bool
 	_ = try(t, len(s.layout), func(r rank) { // a rank that dies makes an error
 		st, _ := r.open(s.layout[r.me], checkpoint.WithKeep(1), checkpoint.WithReach(func(point string) error {
-			assert.Contains(t, points, point)
+			assert.Contains(t, append([]string{"listed"}, points...), point)
 			if s.layout[r.me] != s.dir || point != s.point || struck.Swap(true) {
 				return nil
 			}

@@ -21,6 +21,9 @@ import (
 // When Save returns nil on any rank, the checkpoint is on stable storage. If it
 // fails on one rank it fails on all, with the cause, and the earlier checkpoints
 // are untouched. A failure of the disk leaves the model and the Store usable.
+//
+// Once another job or Store has saved to the directory, Save fails with
+// [distributed.ErrInvalid], so that neither deletes the other's work.
 func (s *Store[G, L]) Save(ctx context.Context, step int, global G, local L) error {
 	if s == nil || s.m == nil {
 		return fmt.Errorf("kolo: checkpoint.Save: %w", invalid("the Store is not from Open"))
@@ -50,6 +53,7 @@ type saving struct {
 	// A keeper is the one rank that looks after each distinct directory: the one
 	// whose mkdir succeeded. So ranks need not be told which of them share one.
 	keeper bool
+	holds  []string // the files in a keeper's directory
 }
 
 func (s *store) save(ctx context.Context, step int, global, local func(io.Writer) error) (err error) {
@@ -66,6 +70,7 @@ func (s *store) save(ctx context.Context, step int, global, local func(io.Writer
 	if _, _, ok := parseName(v.id().String()); !ok {
 		return invalid("no serial number is left after %v", found.all[0].ID)
 	}
+	s.own[v.id()] = true
 	v.path = filepath.Join(s.dir, v.id().partial())
 	for _, seen := range found.all {
 		if !seen.Committed { // its space may be needed
@@ -123,6 +128,11 @@ func (v *saving) prepare(ctx context.Context, global, local func(io.Writer) erro
 		return fmt.Errorf("%s exists already: is another job saving there?", v.path)
 	case len(keepers) > 1:
 		err = v.replicate(ctx, keepers)
+	default:
+		v.holds = []string{globalName}
+		for _, f := range v.Ranks {
+			v.holds = append(v.holds, f.Name)
+		}
 	}
 	if err == nil && v.keeper {
 		err = v.writeManifest()
@@ -155,16 +165,15 @@ func (v *saving) write(name string, fill func(io.Writer) error) (file, error) {
 
 // replicate gives the global state to every directory, and each local state to a second one.
 func (v *saving) replicate(ctx context.Context, keepers []int) error {
-	var has []string
 	var err error
 	if v.keeper {
 		var entries []fs.DirEntry
 		entries, err = os.ReadDir(v.path)
 		for _, entry := range entries {
-			has = append(has, entry.Name())
+			v.holds = append(v.holds, entry.Name())
 		}
 	}
-	all, err := share(ctx, v.m, has, err)
+	all, err := share(ctx, v.m, v.holds, err)
 	if err != nil {
 		return err
 	}
@@ -183,10 +192,11 @@ func (v *saving) replicate(ctx context.Context, keepers []int) error {
 		moves = append(moves, move{f, rank, others[max(elsewhere, 0)]})
 	}
 	take := func(f file, r io.Reader) error {
+		v.holds = append(v.holds, f.Name)
 		_, err := v.write(f.Name, func(w io.Writer) error { return f.copyChecked(w, r) })
 		return err
 	}
-	err = v.broadcast(ctx, v.id(), v.Global, 0, v.keeper && !slices.Contains(has, globalName), take)
+	err = v.broadcast(ctx, v.id(), v.Global, 0, v.keeper && !slices.Contains(v.holds, globalName), take)
 	return cmp.Or(err, v.carry(ctx, v.id(), moves, take))
 }
 
@@ -209,8 +219,15 @@ func (v *saving) commit() error {
 	if err := v.reach("agreed to commit"); err != nil {
 		return err
 	}
-	if err := os.Rename(v.path, filepath.Join(v.dir, v.id().String())); err != nil {
+	final := filepath.Join(v.dir, v.id().String())
+	if err := os.Rename(v.path, final); err != nil {
 		return err
+	}
+	// Until now another job may have taken it for one that was abandoned.
+	for _, name := range append(v.holds, manifestName) {
+		if _, err := os.Stat(filepath.Join(final, name)); err != nil {
+			return fmt.Errorf("a file has gone (is another job saving there?): %w", err)
+		}
 	}
 	return cmp.Or(v.reach("renamed"), syncDir(v.dir))
 }

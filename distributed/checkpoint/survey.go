@@ -26,6 +26,16 @@ type survey struct {
 	next int64      // the serial for a new checkpoint
 }
 
+// newest returns the serial of the newest finished checkpoint, or -1.
+func (s survey) newest() int64 {
+	for _, seen := range s.all {
+		if seen.Committed {
+			return seen.ID.Serial
+		}
+	}
+	return -1
+}
+
 // survey lists the checkpoints, and checks that the ranks make the same call.
 func (s *store) survey(ctx context.Context, call string, own error) (survey, error) {
 	type view struct {
@@ -34,7 +44,7 @@ func (s *store) survey(ctx context.Context, call string, own error) (survey, err
 		Seen []sighting
 	}
 	mine := view{Call: call, Now: time.Now().UnixMicro()}
-	if own == nil {
+	if s.faults = map[place]error{}; own == nil {
 		mine.Seen, own = s.look()
 	}
 	views, err := share(ctx, s.m, mine, own)
@@ -74,6 +84,10 @@ func worse(a, b string) string {
 func (s *store) look() ([]sighting, error) {
 	entries, err := os.ReadDir(s.dir)
 	if err != nil {
+		// A link to a disk that is not mounted is no reason to start afresh.
+		if target, linkErr := os.Readlink(s.dir); linkErr == nil {
+			return nil, fmt.Errorf("it is a link to %s: %w", target, err)
+		}
 		return nil, unlessGone(err)
 	}
 	var all []sighting
@@ -92,7 +106,10 @@ func (s *store) look() ([]sighting, error) {
 		if _, newer := errors.AsType[newerFormat](err); newer {
 			return nil, fmt.Errorf("%w: %s: %w", ErrNewerFormat, entry.Name(), err)
 		} else if err != nil {
-			seen.Holder, seen.Problem = -1, err.Error()
+			seen.Holder, seen.Problem = -1, s.judge(i, manifestName, err)
+		}
+		if committed && i.Serial > s.opened && !s.own[i] {
+			return nil, invalid("another job or Store has saved %v in %s since this one was opened", i, s.dir)
 		}
 		all = append(all, seen)
 	}
