@@ -249,17 +249,20 @@ func TestChangedTypes(t *testing.T) {
 	type toInner struct{ Kids []struct{ Kids []inner } }
 	refused[inner, toInner](t)
 
-	// The codec ignores the promoted methods, so the fields count.
-	before := stamped{}
-	type stamped struct {
+	// The codec ignores the promoted methods, so the fields count, and no names of types do.
+	type signed struct {
+		time.Time
+		Note string
+	}
+	moved, err := reopen[stamped, signed](t, stamped{Note: "n"})
+	require.NoError(t, err)
+	assert.Equal(t, signed{Note: "n"}, moved)
+	_, err = reopen[stamped, struct {
 		time.Time
 		Other string
-	}
-	_, err = reopenAs[stamped](t, before)
-	assert.ErrorIs(t, err, checkpoint.ErrType)
+	}](t, stamped{})
+	assert.ErrorContains(t, err, "its global state is struct{Time binary(time.Time); Note string}, and")
 }
-
-func reopenAs[To, From any](t *testing.T, v From) (To, error) { return reopen[From, To](t, v) }
 
 func TestBadArguments(t *testing.T) {
 	t.Parallel()

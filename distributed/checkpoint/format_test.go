@@ -16,29 +16,57 @@ import (
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/distributed/checkpoint"
+	"github.com/kolo-go/kolo/distributed/optim"
+	"github.com/kolo-go/kolo/distributed/tensor"
 )
 
-// The stored checkpoint was written by the first release of its format. If a test
-// of it fails, users' checkpoints no longer load: mend the code, never the files.
-const stored = "testdata/format1"
+// The stored checkpoints were written by the first release of their format. If a test
+// of them fails, users' checkpoints no longer load: mend the code, never the files.
+const (
+	stored          = "testdata/format1"
+	storedOptimizer = "testdata/format1-optimizer"
+)
 
 var writeStored = flag.String("write-stored", "", "save the pinned values to this `directory`, for a new format")
 
-// The names of these three, and of this package, are in the stored checkpoint.
+// The names of this package, and of all these but stamped and byValue, are in the stored checkpoint.
 type (
 	registered struct{ N int16 }
-	stamped    struct {
+	// elaborate has each part of a fingerprint.
+	elaborate struct {
+		_      struct{}
+		Counts map[string][]*int16
+		Pair   [2]bool
+		When   time.Time
+		Chain  chain
+		Held   any
+	}
+	stamped struct {
 		time.Time
 		Note string
 	}
-	base struct{ Inherited uint8 }
+	base  struct{ Inherited uint8 }
+	chain struct {
+		N    int8
+		Next *chain
+	}
+	// sealed embeds a type with methods, and has its own.
+	sealed struct {
+		time.Time
+		text string
+	}
+	// byValue cannot decode itself, so its methods do not count.
+	byValue []byte
 )
 
-func init() { distributed.RegisterObject[registered]() }
+func (s sealed) MarshalBinary() ([]byte, error)  { return []byte(s.text), nil }
+func (s *sealed) UnmarshalBinary(b []byte) error { s.text = string(b); return nil }
+func (byValue) MarshalBinary() ([]byte, error)   { return nil, nil }
+func (byValue) UnmarshalBinary([]byte) error     { return nil }
 
-type chain struct {
-	N    int8
-	Next *chain
+func init() {
+	distributed.RegisterObject[registered]()
+	distributed.RegisterObject[*elaborate]()
 }
 
 type everything struct {
@@ -79,6 +107,10 @@ type everything struct {
 type oddities struct {
 	Floats  [3]float64
 	Stamped stamped
+	Sealed  sealed
+	ByValue byValue
+	Twice   struct{ First, Second chain }
+	Held    any
 }
 
 func pinnedGlobal() everything {
@@ -111,6 +143,10 @@ func pinnedLocal(rank int) oddities {
 	return oddities{
 		[3]float64{math.Copysign(0, -1), math.Float64frombits(0x7ff8_0000_0000_0100 + uint64(rank)), math.Inf(1)},
 		stamped{time.Unix(int64(rank), 0).UTC(), "note"},
+		sealed{text: "own"},
+		byValue{1, 2},
+		struct{ First, Second chain }{chain{N: 1}, chain{N: 2}},
+		&elaborate{Counts: map[string][]*int16{"c": {new(int16(3))}}, Pair: [2]bool{true}},
 	}
 }
 
@@ -124,24 +160,68 @@ func TestStoredFormat1Loads(t *testing.T) {
 		assert.Empty(t, got.Skipped)
 		assert.Equal(t, pinnedGlobal(), got.Global)
 		want := pinnedLocal(r.me)
-		assert.Equal(t, want.Stamped, got.Local.Stamped)
 		for i, f := range want.Floats {
 			assert.Equal(t, math.Float64bits(f), math.Float64bits(got.Local.Floats[i]))
 		}
+		want.Floats, got.Local.Floats = [3]float64{}, [3]float64{} // a NaN equals nothing
+		assert.Equal(t, want, *got.Local)
 	})
 }
 
-func TestSaveWritesFormat1(t *testing.T) {
-	dir := *writeStored
-	if dir == "" {
-		dir = t.TempDir()
+// adam returns an optimizer that has taken some steps.
+func adam(t *testing.T, steps int) *optim.Adam {
+	params := []optim.Param{{Name: "w", Value: tensor.Of([]float32{1, 2}), Grad: tensor.Of([]float32{0.5, -4})}}
+	o, err := optim.NewAdam(params, optim.AdamConfig{LR: 0.25, Betas: [2]float64{0.5, 0.75}}) // exact on every processor
+	require.NoError(t, err)
+	for range steps {
+		require.NoError(t, o.Step())
 	}
+	return o
+}
+
+// Users' checkpoints hold an optim.State, so its fields and its names for things are stored too.
+func TestStoredOptimizerLoads(t *testing.T) {
+	_, got, err := checkpoint.Open[optim.State, checkpoint.None](t.Context(), distributed.Serial(), storedOptimizer)
+	require.NoError(t, err)
+	o := adam(t, 0)
+	require.NoError(t, o.LoadState(got.Global))
+	assert.Equal(t, adam(t, 2).State(), o.State())
+}
+
+func TestSaveWritesFormat1(t *testing.T) {
+	root := *writeStored
+	if root == "" {
+		root = t.TempDir()
+	}
+	dir := filepath.Join(root, filepath.Base(stored))
 	on(t, 2, func(r rank) {
 		s, _, err := checkpoint.Open[everything, oddities](r.ctx, r.m, dir)
 		require.NoError(t, err)
 		require.NoError(t, s.Save(r.ctx, 42, pinnedGlobal(), pinnedLocal(r.me)))
 	})
-	want, got := pathOf(t, stored, 42), pathOf(t, dir, 42)
+	assertSameFiles(t, pathOf(t, stored, 42), pathOf(t, dir, 42))
+
+	dir = filepath.Join(root, filepath.Base(storedOptimizer))
+	s, _, err := checkpoint.Open[optim.State, checkpoint.None](t.Context(), distributed.Serial(), dir)
+	require.NoError(t, err)
+	require.NoError(t, s.Save(t.Context(), 0, adam(t, 2).State(), checkpoint.None{}))
+	assertSameFiles(t, pathOf(t, storedOptimizer, 0), pathOf(t, dir, 0))
+}
+
+// A job that died between two hosts' renames has left this.
+func TestStoredPartialDirectoryLoads(t *testing.T) {
+	l, source := hosts(t, "ab"), pathOf(t, stored, 42)
+	require.NoError(t, os.CopyFS(filepath.Join(l[0], filepath.Base(source)+".partial"), os.DirFS(source)))
+	require.NoError(t, os.MkdirAll(filepath.Join(l[1], filepath.Base(source)), 0o777))
+	l.run(t, func(r rank, dir string) {
+		_, got, err := checkpoint.Open[everything, oddities](r.ctx, r.m, dir)
+		require.NoError(t, err)
+		assert.Equal(t, pinnedGlobal(), got.Global)
+	})
+}
+
+func assertSameFiles(t *testing.T, want, got string) {
+	t.Helper()
 	require.Equal(t, names(t, want), names(t, got))
 	for _, name := range names(t, want) {
 		a, err := os.ReadFile(filepath.Join(want, name))

@@ -1,10 +1,8 @@
 package checkpoint
 
 import (
-	"encoding"
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/kolo-go/kolo/internal/codec"
@@ -15,27 +13,13 @@ import (
 // program can rename or move one, and keep an old one beside its successor.
 func shapeOf[T any]() string {
 	s := shaper{numbers: map[reflect.Type]int{}}
-	text := s.shape(reflect.TypeFor[T]())
-	if s.unsure {
-		text += fmt.Sprintf(" #%016x", codec.Fingerprint[T]())
-	}
-	return text
+	return s.shape(reflect.TypeFor[T]())
 }
 
 type shaper struct {
 	numbers    map[reflect.Type]int // of the types that are being described, or that lead to a cycle
 	begun      int                  // descriptions
 	references int
-	unsure     bool // some type has methods that the codec may or may not use
-}
-
-// selfEncodings are the pairs of methods by which a type encodes itself, in the codec's order.
-var selfEncodings = []struct {
-	name           string
-	encode, decode reflect.Type
-}{
-	{"binary", reflect.TypeFor[encoding.BinaryMarshaler](), reflect.TypeFor[encoding.BinaryUnmarshaler]()},
-	{"gob", reflect.TypeFor[interface{ GobEncode() ([]byte, error) }](), reflect.TypeFor[interface{ GobDecode([]byte) error }]()},
 }
 
 func (s *shaper) shape(t reflect.Type) string {
@@ -54,11 +38,8 @@ func (s *shaper) shape(t reflect.Type) string {
 }
 
 func (s *shaper) describe(t reflect.Type) string {
-	for _, e := range selfEncodings {
-		if ptr := reflect.PointerTo(t); ptr.Implements(e.encode) && ptr.Implements(e.decode) {
-			s.unsure = s.unsure || t.Implements(e.decode) || embeds(t)
-			return fmt.Sprintf("%s(%v)", e.name, t)
-		}
+	if name := codec.SelfEncoding(t); name != "" {
+		return fmt.Sprintf("%s(%v)", name, t)
 	}
 	switch t.Kind() {
 	case reflect.Pointer:
@@ -84,8 +65,4 @@ func (s *shaper) describe(t reflect.Type) string {
 		}
 	}
 	return t.Kind().String()
-}
-
-func embeds(t reflect.Type) bool {
-	return t.Kind() == reflect.Struct && slices.ContainsFunc(slices.Collect(t.Fields()), func(f reflect.StructField) bool { return f.Anonymous })
 }

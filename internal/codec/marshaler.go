@@ -15,6 +15,7 @@ type (
 
 // marshaler is a pair of methods by which a type encodes itself.
 type marshaler struct {
+	name                       string
 	encodeMethod, decodeMethod method
 	encode                     func(ptr any) ([]byte, error)
 	decode                     func(ptr any, b []byte) error
@@ -26,16 +27,17 @@ type marshaler struct {
 type method func(reflect.Type) (reflect.Method, bool)
 
 var marshalers = []*marshaler{
-	newMarshaler(encoding.BinaryMarshaler.MarshalBinary, encoding.BinaryUnmarshaler.UnmarshalBinary,
+	newMarshaler("binary", encoding.BinaryMarshaler.MarshalBinary, encoding.BinaryUnmarshaler.UnmarshalBinary,
 		func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("MarshalBinary") },
 		func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("UnmarshalBinary") }),
-	newMarshaler(gobEncoder.GobEncode, gobDecoder.GobDecode,
+	newMarshaler("gob", gobEncoder.GobEncode, gobDecoder.GobDecode,
 		func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("GobEncode") },
 		func(t reflect.Type) (reflect.Method, bool) { return t.MethodByName("GobDecode") }),
 }
 
-func newMarshaler[E, D any](encode func(E) ([]byte, error), decode func(D, []byte) error, encodeMethod, decodeMethod method) *marshaler {
+func newMarshaler[E, D any](name string, encode func(E) ([]byte, error), decode func(D, []byte) error, encodeMethod, decodeMethod method) *marshaler {
 	return &marshaler{
+		name:         name,
 		encodeMethod: encodeMethod,
 		decodeMethod: decodeMethod,
 		encode: func(ptr any) (b []byte, err error) {
@@ -56,6 +58,14 @@ func catch(ptr any, err *error) {
 	if r := recover(); r != nil {
 		*err = fmt.Errorf("a method of %T panicked: %v", ptr, r)
 	}
+}
+
+// SelfEncoding names the methods by which t encodes itself: "binary", "gob", or "" for none.
+func SelfEncoding(t reflect.Type) string {
+	if m := marshalerOf(t); m != nil {
+		return m.name
+	}
+	return ""
 }
 
 // marshalerOf returns the methods by which t encodes itself, or nil.
