@@ -132,6 +132,8 @@ func submit[T any](h *Instance, opts []Option, takes []keyword, start func(*call
 	switch {
 	case err != nil:
 		return async.Failed[T](err)
+	case h.late.Load():
+		return async.Failed[T](errLate)
 	case c.problem != nil:
 		return async.Refuse[T](c.engine, c.name, c.problem)
 	}

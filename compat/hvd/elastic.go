@@ -29,6 +29,9 @@ var ErrRemoved = elastic.ErrRemoved
 type State struct {
 	h     *Instance
 	state *elastic.State
+
+	model     []Param // as given to TorchState
+	optimizer bool
 }
 
 // Attr is a keyword argument of a state, over the variable *v. Package elastic has
@@ -44,7 +47,7 @@ func (h *Instance) ObjectState(fields ...elastic.Field) (*State, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &State{h, state}, nil
+	return &State{h: h, state: state}, nil
 }
 
 // TorchState is [Instance.ObjectState] with the fields "model" and "optimizer" too. Either may be nil.
@@ -53,7 +56,11 @@ func (h *Instance) TorchState(model []Param, optimizer optim.Stateful, fields ..
 	if optimizer != nil {
 		fields = append(fields, elastic.Optimizer("optimizer", optimizer))
 	}
-	return h.ObjectState(fields...)
+	s, err := h.ObjectState(fields...)
+	if err == nil {
+		s.model, s.optimizer = model, optimizer != nil
+	}
+	return s, err
 }
 
 // RegisterResetCallbacks adds functions that run after each reset, once the state
@@ -85,16 +92,20 @@ func (s *State) Restore() error { return s.state.Restore() }
 
 func (s *State) on(ctx context.Context, call elastic.Func) error {
 	m := s.h.Model()
-	if m == nil {
+	switch {
+	case m == nil:
 		return ErrNotInitialized
+	case s.h.late.Load():
+		return errLate
 	}
 	return call(ctx, m)
 }
 
 // ElasticRun is hvd.elastic.run: [elastic.Run] on the instance, whose queries,
 // process sets and optimizers follow each reset. A new worker joins the others
-// here, so between Init and this call a program makes no collective but
-// AddProcessSet and RemoveProcessSet.
+// here. Until then its BroadcastParameters and BroadcastOptimizerState do nothing,
+// so a [Instance.TorchState] must hold what they name. It may add and remove process
+// sets, and its other collectives fail.
 //
 // With [WithModel] or [WithComm] there is no recovery, and f runs once.
 func (h *Instance) ElasticRun(ctx context.Context, state *State, f func(ctx context.Context) error) error {
@@ -104,7 +115,7 @@ func (h *Instance) ElasticRun(ctx context.Context, state *State, f func(ctx cont
 	case state == nil || state.h != h || f == nil:
 		return fmt.Errorf("hvd: ElasticRun: %w", invalid("it needs a function, and a state made since Init"))
 	}
-	g := &generations{Policy: roster.Fixed{}, h: h}
+	g := &generations{Policy: roster.Fixed{}, h: h, state: state}
 	if h.recovers {
 		g.Policy = h.launcher
 	}
@@ -113,10 +124,10 @@ func (h *Instance) ElasticRun(ctx context.Context, state *State, f func(ctx cont
 		func(c *roster.Config) { c.Roster = g })
 }
 
-// Sampler is hvd.elastic.ElasticSampler. The embedded value has SetEpoch.
+// Sampler is hvd.elastic.ElasticSampler. It is for one goroutine at a time.
 type Sampler struct {
-	*elastic.Sampler
-	h *Instance
+	sampler *elastic.Sampler
+	h       *Instance
 }
 
 // ElasticSampler returns a sampler of a data set of the given length. Horovod's
@@ -133,7 +144,11 @@ func (h *Instance) ElasticSampler(length int, shuffle bool, seed int64) (*Sample
 }
 
 // Attr returns the sampler as a field of a state.
-func (s *Sampler) Attr(name string) elastic.Field { return elastic.Custom(name, s.Sampler) }
+func (s *Sampler) Attr(name string) elastic.Field { return elastic.Custom(name, s.sampler) }
+
+// SetEpoch goes to the start of an epoch. Call it as an epoch ends: at the top of
+// the loop it would undo the position that a reset has restored.
+func (s *Sampler) SetEpoch(epoch int) { s.sampler.SetEpoch(epoch) }
 
 // Batches is enumerate(DataLoader(sampler=s, batch_size=batchSize)): the steps that
 // are left in the epoch, numbered from 0. All ranks get equally many.
@@ -142,7 +157,7 @@ func (s *Sampler) Batches(batchSize int) (iter.Seq2[int, elastic.Batch], error) 
 	if m == nil {
 		return nil, ErrNotInitialized
 	}
-	batches, err := s.Sampler.Batches(m, batchSize)
+	batches, err := s.sampler.Batches(m, batchSize)
 	if err != nil {
 		return nil, err
 	}
@@ -159,16 +174,18 @@ func (s *Sampler) Batches(batchSize int) (iter.Seq2[int, elastic.Batch], error) 
 
 // RecordBatch notes that every rank has done one more batch of batchSize. As in
 // Horovod, the batch's number is not used.
-func (s *Sampler) RecordBatch(_, batchSize int) { s.Seek(s.Done() + batchSize*s.h.Size()) }
+func (s *Sampler) RecordBatch(_, batchSize int) {
+	s.sampler.Seek(s.sampler.Done() + batchSize*s.h.Size())
+}
 
 // SamplerState is a sampler's state_dict.
 type SamplerState struct{ Epoch, ProcessedNum int }
 
 // StateDict returns the position.
-func (s *Sampler) StateDict() SamplerState { return SamplerState{s.Epoch(), s.Done()} }
+func (s *Sampler) StateDict() SamplerState { return SamplerState{s.sampler.Epoch(), s.sampler.Done()} }
 
 // LoadStateDict goes to a position.
 func (s *Sampler) LoadStateDict(state SamplerState) {
 	s.SetEpoch(state.Epoch)
-	s.Seek(state.ProcessedNum)
+	s.sampler.Seek(state.ProcessedNum)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -37,6 +38,9 @@ func elasticWorker(ctx context.Context, script *elastictest.Script) error {
 	sampler, _ := hvd.ElasticSampler(length, true, 0)
 	state, err := hvd.TorchState(params, opt, sampler.Attr("sampler"), hvd.Attr("step", &step), hvd.Attr("resets", &resets))
 	if err := errors.Join(append(errs, err)...); err != nil {
+		return err
+	}
+	if err := beforeTheLoop(ctx, script, params, opt, state); err != nil {
 		return err
 	}
 	state.RegisterResetCallbacks(func(ctx context.Context) error { resets++; return hvd.Barrier(ctx) })
@@ -88,14 +92,48 @@ func elasticWorker(ctx context.Context, script *elastictest.Script) error {
 		return errors.New("a removed worker is still initialized")
 	case err == nil && !slices.Equal(w, slices.Repeat([]float64{-1}, length)):
 		return fmt.Errorf("the weights are %v", w)
+	case err != nil:
+		return err
 	}
-	return err
+	second, _ := hvd.ObjectState()
+	return hvd.ElasticRun(ctx, second, second.Commit)
+}
+
+// beforeTheLoop makes the collectives that scripts put after Init. A new worker has nobody to make them with.
+func beforeTheLoop(ctx context.Context, script *elastictest.Script, params []hvd.Param, opt optim.Stateful, state *hvd.State) error {
+	if script.Random > 0 {
+		return nil // a death here is not survived
+	}
+	if err := errors.Join(hvd.BroadcastParameters(ctx, params, 0), hvd.BroadcastOptimizerState(ctx, opt, 0)); err != nil {
+		return err
+	}
+	errs := []error{failure(hvd.Allreduce(ctx, tensor.Of([]float64{1}))), failure(hvd.Join(ctx)), state.Sync(ctx)}
+	if errors.Join(errs...) == nil {
+		return nil
+	}
+	empty, _ := hvd.ObjectState()
+	modelOnly, _ := hvd.TorchState(params, nil)
+	errs = append(errs, hvd.ElasticRun(ctx, empty, empty.Commit), hvd.ElasticRun(ctx, modelOnly, modelOnly.Commit))
+	for i, want := range []string{"move the collective", "move the collective", "move the collective", `the parameter "w"`, "the optimizer"} {
+		if !errors.Is(errs[i], distributed.ErrInvalid) || !strings.Contains(errs[i].Error(), want) {
+			return errors.Join(fmt.Errorf("call %d did not say %q", i, want), errs[i])
+		}
+	}
+	script.Note(elastictest.Note{Kind: "refused"})
+	return nil
+}
+
+func TestElasticSecondLoopWhenOnlyNewWorkersAreLeft(t *testing.T) {
+	t.Parallel()
+	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1, 2, 3}, ChangeAt: 2, Later: []int{4, 5, 6}})
+	assert.Equal(t, []int{3, 4, 5}, notes.Of("finished").IDs())
 }
 
 func TestElasticShrinksAndGrows(t *testing.T) {
 	t.Parallel()
 	notes := elastictest.Run(t, elastictest.Script{Hosts: []int{1, 2, 3}, Kills: map[int]int{0: 3}, ChangeAt: 6, Later: []int{2, 3, 4}})
 	assert.Equal(t, []int{1, 2, 3}, notes.Of("finished").IDs())
+	assert.Equal(t, []int{3}, notes.Of("refused").IDs())
 	var starts []string
 	for _, n := range notes.Of("started") {
 		starts = append(starts, fmt.Sprintf("worker %d is %d of %d after %d", n.ID, n.Rank, n.Size, n.Step))

@@ -103,7 +103,7 @@ func (h *Instance) setUp(ctx context.Context, c config, problem error) error {
 	if problem == nil && c.Timeline != "" {
 		problem = h.StartTimeline(c.Timeline, c.MarkCycles)
 	}
-	if !h.late {
+	if !h.late.Load() {
 		var sets []string
 		for _, set := range c.processSets {
 			sets = append(sets, set.String())

@@ -87,6 +87,9 @@ func (h *Instance) Join(ctx context.Context) (last int, _ error) {
 	if err != nil {
 		return -1, err
 	}
+	if h.late.Load() {
+		return -1, errLate
+	}
 	return global.engine.Join(ctx)
 }
 

@@ -103,7 +103,7 @@ func (h *Instance) rebind(r *registration) (err error) {
 // BroadcastParameters copies the root's values over the other ranks'. Parameters
 // match by name, and those of one name, or of none, by their order. It takes [WithProcessSet].
 func (h *Instance) BroadcastParameters(ctx context.Context, params []Param, rootRank int, opts ...Option) error {
-	return h.fromRoot("BroadcastParameters", rootRank, opts, func(e *async.Engine, root int) error {
+	return h.fromRoot("BroadcastParameters", rootRank, opts, skipped{params: params}, func(e *async.Engine, root int) error {
 		return optim.BroadcastParams(ctx, e, params, root)
 	})
 }
@@ -111,17 +111,20 @@ func (h *Instance) BroadcastParameters(ctx context.Context, params []Param, root
 // BroadcastOptimizerState loads the root's state and hyperparameters into the other
 // ranks' optimizers, whichever of them have taken a step. It takes [WithProcessSet].
 func (h *Instance) BroadcastOptimizerState(ctx context.Context, optimizer optim.Stateful, rootRank int, opts ...Option) error {
-	return h.fromRoot("BroadcastOptimizerState", rootRank, opts, func(e *async.Engine, root int) error {
+	return h.fromRoot("BroadcastOptimizerState", rootRank, opts, skipped{optimizer: true}, func(e *async.Engine, root int) error {
 		return optim.BroadcastState(ctx, e, optimizer, root)
 	})
 }
 
 // fromRoot runs a broadcast that names its own calls. With bad arguments it runs
 // it from no root, which the engine refuses on all ranks.
-func (h *Instance) fromRoot(function string, rootRank int, opts []Option, broadcast func(e *async.Engine, root int) error) error {
+func (h *Instance) fromRoot(function string, rootRank int, opts []Option, what skipped, broadcast func(e *async.Engine, root int) error) error {
 	c, err := h.read(opts, nil)
 	if err != nil {
 		return err
+	}
+	if h.late.Load() {
+		return h.skip(function, c, what)
 	}
 	if root := c.root(rootRank); c.problem == nil {
 		return broadcast(c.engine, root)

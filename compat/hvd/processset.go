@@ -109,7 +109,7 @@ func (h *Instance) AddProcessSet(ctx context.Context, set *ProcessSet) (*Process
 }
 
 func (h *Instance) add(ctx context.Context, set *ProcessSet) error {
-	if h.late {
+	if h.late.Load() {
 		return h.claim(set)
 	}
 	if err := h.agree(ctx, "AddProcessSet", set.String(), h.checkNew(set)); err != nil {
@@ -131,7 +131,7 @@ func (h *Instance) RemoveProcessSet(ctx context.Context, set *ProcessSet) (bool,
 	}
 	h.changing.Lock()
 	defer h.changing.Unlock()
-	if h.late {
+	if h.late.Load() {
 		return h.retire(set), nil
 	}
 	r := set.registered()

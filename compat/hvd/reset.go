@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/groups"
@@ -19,12 +20,13 @@ import (
 type elasticity struct {
 	launcher roster.Roster // nil over the caller's model
 	recovers bool
+	late     atomic.Bool // the other ranks are inside ElasticRun, and this one is not yet
 
 	// Instance.changing guards the rest, once the instance has started.
 	running  bool // inside ElasticRun
-	late     bool // the other ranks are, and this one is not yet
 	standing []standing
 	claimed  int // of those, by a late rank
+	skipped  skipped
 }
 
 // standing is a set that was added before ElasticRun. It has no ranks once it is removed.
@@ -66,7 +68,8 @@ func (h *Instance) meet(ctx context.Context) error {
 		return err
 	}
 	first := slices.IndexFunc(all, func(v view) bool { return v.Running })
-	if h.late, h.claimed = first >= 0 && !h.running, 0; first < 0 {
+	h.late.Store(first >= 0 && !h.running)
+	if h.claimed = 0; first < 0 {
 		return nil
 	}
 	for i, ranks := range all[first].Sets {
@@ -109,7 +112,7 @@ func (h *Instance) claim(set *ProcessSet) error {
 // retire keeps a set out of later generations, and reports whether it was a standing one.
 func (h *Instance) retire(set *ProcessSet) (stood bool) {
 	for i, s := range h.standing {
-		if s.set == set && (h.late || s.ranks.Len() > 0) {
+		if s.set == set && (h.late.Load() || s.ranks.Len() > 0) {
 			h.standing[i].ranks, stood = groups.Set{}, true
 		}
 	}
@@ -120,6 +123,7 @@ func (h *Instance) retire(set *ProcessSet) (stood bool) {
 type generations struct {
 	roster.Policy
 	h       *Instance
+	state   *State
 	started bool
 }
 
@@ -131,7 +135,11 @@ func (g *generations) Join(ctx context.Context) (distributed.ComputationModel, e
 		if h.running {
 			return nil, invalid("ElasticRun is already running")
 		}
-		g.started, h.running, h.late = true, true, false
+		if err := h.skipped.heldBy(g.state); err != nil {
+			return nil, err
+		}
+		g.started, h.running, h.skipped = true, true, skipped{}
+		h.late.Store(false)
 		return *h.model.Load(), nil
 	}
 	h.leave()

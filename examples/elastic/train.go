@@ -51,7 +51,7 @@ func train(ctx context.Context) error {
 	state.RegisterResetCallbacks(func(context.Context) error { return sgd.SetLR(baseRate * float64(hvd.Size())) })
 
 	err = hvd.ElasticRun(ctx, state, func(ctx context.Context) error {
-		say("ranks: %d, from row %d of epoch %d; rank 0 is process %d", hvd.Size(), sampler.Done(), epoch, os.Getpid())
+		say("ranks: %d, from row %d of epoch %d; rank 0 is process %d", hvd.Size(), sampler.StateDict().ProcessedNum, epoch, os.Getpid())
 		for ; epoch <= *epochs; epoch++ {
 			batches, err := sampler.Batches(*batch)
 			if err != nil {

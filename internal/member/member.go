@@ -75,7 +75,7 @@ func Join(ctx context.Context, opts ...distributed.Option) (distributed.Computat
 			return m, err
 		}
 		if before == nil {
-			newcomer = w.Mode == Elastic && seat.Round > 1
+			newcomer = w.Mode == Elastic && seat.Since > 1
 		} else if before.Endings != seat.Endings {
 			fruitless = 1
 		}
@@ -96,6 +96,13 @@ func seatOf(m distributed.ComputationModel) *rendezvous.Seat {
 		return seated.Seat()
 	}
 	return nil
+}
+
+// Late reports whether this worker took no part in the job's first round, and so
+// started with none of its state. m is as for [Finish].
+func Late(m distributed.ComputationModel) bool {
+	seat := seatOf(m)
+	return seat != nil && seat.Since > 1
 }
 
 // Finish votes at the launcher that the work is done. It returns true once all

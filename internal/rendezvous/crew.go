@@ -12,8 +12,9 @@ import (
 // crew decides who takes part in each round of a job whose workers come and go.
 // It has no I/O and no clock. Its output is each worker's view, and the events.
 type crew struct {
-	mode  settings.Mode
-	least int // ranks in a round
+	mode   settings.Mode
+	least  int // ranks in a round
+	limits Limits
 
 	workers []*worker // those that have not ended, in the order in which they were expected
 	members []*worker // of the current generation, in rank order
@@ -42,6 +43,7 @@ type worker struct {
 	call                               uint64 // its latest
 	silence, patience                  time.Duration
 
+	lag  lag
 	view view
 }
 
@@ -244,7 +246,7 @@ func (c *crew) tick(d time.Duration) (stuck bool) {
 			stuck = true
 		}
 	}
-	return stuck
+	return c.tickLaggards(d) || stuck
 }
 
 // settle draws all conclusions from a change.
@@ -339,7 +341,7 @@ func (c *crew) complete(present []*worker) {
 	})
 	c.members, c.broken, c.short = present, nil, false
 	for rank, w := range present {
-		w.waiting, w.view = false, view{Answered: w.call, Place: Place{c.generation, rank, len(present), c.rounds, c.endings}}
+		w.waiting, w.view = false, view{Answered: w.call, Place: Place{c.generation, rank, len(present), c.rounds, c.endings, w.since}}
 	}
 	c.events = append(c.events, Event{Kind: Met, Round: c.rounds, IDs: ids(present)})
 }

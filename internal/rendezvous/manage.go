@@ -20,7 +20,7 @@ const (
 	Met EventKind = iota + 1
 	// Short says that all survivors wait, and the workers IDs are too few. Met ends it.
 	Short
-	// Stuck says Why the worker ID, in its Attempt, counts as frozen or cut off. No
+	// Stuck says Why the worker ID, in its Attempt, counts as frozen, hung or cut off. No
 	// round completes until the launcher has killed it, and called Replace or Died.
 	Stuck
 	// Finished says that all members have voted that the work is done, or that the

@@ -17,6 +17,7 @@ type Place struct {
 	Rank, Size int
 	Round      int // counted from 1
 	Endings    int // how many of the job's workers had ended by then
+	Since      int // the first round that dealt this worker a place, whether or not its world started
 }
 
 // Seat is a worker's membership of one generation. The members go on to swap

@@ -4,7 +4,6 @@ package roster
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/internal/member"
@@ -30,7 +29,8 @@ type Roster interface {
 type Policy interface {
 	// Recovers reports whether another generation can follow the first.
 	Recovers() bool
-	// Late reports whether the worker took no part in the job's first round. It follows a Join.
+	// Late reports whether the worker took no part in the job's first round. It follows a Join,
+	// and holds only in the worker's first loop: all workers start a later one together.
 	Late() bool
 	Pending(m distributed.ComputationModel) member.Change
 	Finish(ctx context.Context, m distributed.ComputationModel) (done bool, err error)
@@ -61,32 +61,14 @@ func Launcher(opts ...distributed.Option) Roster { return &launcher{opts: opts} 
 type launcher struct {
 	opts  []distributed.Option
 	world distributed.ComputationModel
-	first *firstRound
-}
-
-// firstRound is a context that notes the round of the worker's first seat. Only
-// that tells a late worker from one whose first world failed to start, and
-// member.Join, which may go through several seats, calls Err after each.
-type firstRound struct {
-	context.Context
-	worker *rendezvous.Worker
-	round  atomic.Int64
-}
-
-func (f *firstRound) Err() error {
-	if seat := f.worker.Seat(); seat != nil {
-		f.round.CompareAndSwap(0, int64(seat.Round))
-	}
-	return f.Context.Err()
+	fresh bool // this roster made the worker's first Join, and has seen no loop finish
 }
 
 func (l *launcher) Join(ctx context.Context) (_ distributed.ComputationModel, err error) {
 	_ = l.End(nil) // what is wrong with a world that is being replaced no longer matters
-	if l.first == nil && ctx != nil {
-		l.first = &firstRound{Context: ctx}
-		// Join reports the error. A worker that has had a world before is late for nothing.
-		if w, _ := rendezvous.Self(ctx); w != nil && w.Seat() == nil {
-			l.first.worker, ctx = w, l.first
+	if ctx != nil {
+		if w, _ := rendezvous.Self(ctx); w != nil && w.Seat() == nil { // Join reports the error
+			l.fresh = true
 		}
 	}
 	l.world, err = member.Join(ctx, l.opts...)
@@ -105,12 +87,14 @@ func (l *launcher) End(cause error) error {
 
 func (*launcher) Recovers() bool { return member.Mode() != member.Fixed }
 
-func (l *launcher) Late() bool { return l.first.round.Load() > 1 }
+func (l *launcher) Late() bool { return l.fresh && member.Late(l.world) }
 
 func (*launcher) Pending(m distributed.ComputationModel) member.Change { return member.Pending(m) }
 
-func (*launcher) Finish(ctx context.Context, m distributed.ComputationModel) (bool, error) {
-	return member.Finish(ctx, m)
+func (l *launcher) Finish(ctx context.Context, m distributed.ComputationModel) (bool, error) {
+	done, err := member.Finish(ctx, m)
+	l.fresh = l.fresh && !done
+	return done, err
 }
 
 func (*launcher) GiveUp(ctx context.Context, cause error) error { return member.GiveUp(ctx, cause) }

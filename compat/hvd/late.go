@@ -1,0 +1,44 @@
+package hvd
+
+import (
+	"fmt"
+	"slices"
+)
+
+// errLate refuses a collective that the other ranks made before this worker was started.
+var errLate = fmt.Errorf("hvd: %w", invalid("this worker has joined a running job, whose ranks wait for it in ElasticRun: "+
+	"move the collective into the function of ElasticRun, and keep its result in the state"))
+
+// skipped is what a late worker was to be sent by broadcasts before ElasticRun. The state brings it instead.
+type skipped struct {
+	params    []Param
+	optimizer bool
+}
+
+// skip stands in for a broadcast on a late worker.
+func (h *Instance) skip(function string, c *call, what skipped) error {
+	switch {
+	case c.problem != nil:
+		return fmt.Errorf("hvd: %s: %w", function, c.problem)
+	case c.set != h.global: // the state is the same on all ranks
+		return errLate
+	}
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	h.skipped = skipped{append(h.skipped.params, what.params...), h.skipped.optimizer || what.optimizer}
+	return nil
+}
+
+// heldBy says what the worker would go without.
+func (k skipped) heldBy(s *State) error {
+	const remedy = "this worker has joined a running job, too late for %s: give %s to TorchState, or move the call into the function of ElasticRun"
+	for _, p := range k.params {
+		if !slices.ContainsFunc(s.model, func(held Param) bool { return held.Name == p.Name }) {
+			return invalid(remedy, "BroadcastParameters", fmt.Sprintf("the parameter %q", p.Name))
+		}
+	}
+	if k.optimizer && !s.optimizer {
+		return invalid(remedy, "BroadcastOptimizerState", "the optimizer")
+	}
+	return nil
+}
