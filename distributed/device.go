@@ -84,7 +84,7 @@ func (m *model) allReduceOnDevice(ctx context.Context, c *call, buf []byte) erro
 		if c.op == Adasum { // which weighs whole vectors
 			size = len(buf)
 		}
-		return m.throughHost(buf, size, func(host []byte) error { return m.allReduce(ctx, c, host) })
+		return m.throughHost(buf, size, func(host []byte) error { return m.allReduce(ctx, c, host, host) })
 	}
 	if err := m.scaleOnDevice(c.typ, buf, c.prescale); err != nil {
 		return err

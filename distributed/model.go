@@ -85,8 +85,9 @@ const closeWait = 5 * time.Second
 var errClosedInCall = errors.New("its model was closed during a call")
 
 type model struct {
-	conn       driver.Conn // nil for an outsider, and the next six where conn lacks them
+	conn       driver.Conn // nil for an outsider, and the next seven where conn lacks them
 	reducer    driver.Reducer
+	into       driver.IntoReducer
 	allToAller driver.AllToAller
 	checker    driver.Checker
 	messenger  driver.Messenger
@@ -135,6 +136,7 @@ func newModel(conn driver.Conn, backend string, check bool) *model {
 	m.conn, m.rank, m.check = conn, conn.Rank(), check
 	m.name, m.members = status.World, groups.Range(0, m.size)
 	m.reducer, _ = conn.(driver.Reducer)
+	m.into, _ = conn.(driver.IntoReducer)
 	m.allToAller, _ = conn.(driver.AllToAller)
 	m.messenger, _ = conn.(driver.Messenger)
 	m.allocator, _ = conn.(driver.Allocator)

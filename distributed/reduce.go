@@ -23,8 +23,29 @@ func AllReduceBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, 
 		if b.on != nil {
 			return m.allReduceOnDevice(ctx, &c, b.data)
 		}
-		return m.allReduce(ctx, &c, b.data)
+		return m.allReduce(ctx, &c, b.data, b.data)
 	})
+}
+
+// AllReduceInto is [AllReduce] into dst, with the same bits, and other ranks may
+// meet it with AllReduce. dst has the length of src. It may be src, and otherwise
+// must not overlap it; src is then never written, even by a call that fails.
+//
+// The tcp backend reads src where it lies. Other backends, [Prescale], [Manual] and
+// [Adasum] copy it to dst first, and dst may hold that copy after a [MismatchError].
+func AllReduceInto[T Element](ctx context.Context, cm ComputationModel, dst, src []T, op Op, opts ...CallOption) error {
+	m, out, b := coreOf(cm), view[byte](dst), BufferOf(src)
+	var c call
+	c.describeBuffer(m, kindAllReduce, b, opts)
+	c.setCount(len(src))
+	c.setOp(op)
+	switch {
+	case len(dst) != len(src):
+		c.reject("dst has %d elements, and src has %d", len(dst), len(src))
+	case overlap(out, b.data) && address(out) != address(b.data):
+		c.reject("dst overlaps src, and is not the same slice")
+	}
+	return m.collective(ctx, &c, func() error { return m.allReduce(ctx, &c, out, b.data) })
 }
 
 // Reduce replaces root's xs by the reduction of all ranks' xs. The others' are left alone.
@@ -165,26 +186,44 @@ func (p *plan) finish(result []byte) {
 	}
 }
 
-func (m *model) allReduce(ctx context.Context, c *call, buf []byte) error {
+// allReduce sets dst to the reduction of src, which is dst itself or apart from it.
+func (m *model) allReduce(ctx context.Context, c *call, dst, src []byte) error {
 	p := m.plan(c)
+	apart, whole := address(dst) != address(src), p.native && c.prescale == 1
 	var err error
-	if p.native && c.prescale == 1 && m.checker != nil {
-		err = m.checker.CheckedAllReduce(ctx, c.digest(), buf, p.Reduction)
-	} else if err = m.agree(ctx, c); err == nil {
+	switch {
+	case whole && apart && m.into != nil:
+		var digest uint64
+		if m.check {
+			digest = c.digest()
+		}
+		err = m.into.AllReduceInto(ctx, digest, dst, src, p.Reduction)
+	case whole && m.checker != nil:
+		if apart {
+			copy(dst, src)
+		}
+		err = m.checker.CheckedAllReduce(ctx, c.digest(), dst, p.Reduction)
+	default:
+		if err = m.agree(ctx, c); err != nil {
+			return err
+		}
+		if apart {
+			copy(dst, src)
+		}
 		switch {
 		case p.native:
 			if c.prescale != 1 {
-				kernel.Scale(c.typ, buf, buf, c.prescale)
+				kernel.Scale(c.typ, dst, dst, c.prescale)
 			}
-			err = m.reducer.AllReduce(ctx, buf, p.Reduction)
+			err = m.reducer.AllReduce(ctx, dst, p.Reduction)
 		case c.op == Adasum:
-			err = m.allAdasum(ctx, c, buf)
+			err = m.allAdasum(ctx, c, dst)
 		default:
-			err = m.fold(ctx, foldOf(c, p.Op), buf, buf, nil)
+			err = m.fold(ctx, foldOf(c, p.Op), dst, dst, nil)
 		}
 	}
 	if err == nil {
-		p.finish(buf)
+		p.finish(dst)
 	}
 	return err
 }

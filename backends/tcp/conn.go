@@ -109,7 +109,11 @@ func (c *conn) Check(ctx context.Context, digest uint64) error {
 }
 
 func (c *conn) CheckedAllReduce(ctx context.Context, digest uint64, buf []byte, r driver.Reduction) error {
-	return c.collective(ctx, func() error { return c.algo.AllReduce(digest, buf, r) })
+	return c.AllReduceInto(ctx, digest, buf, buf, r)
+}
+
+func (c *conn) AllReduceInto(ctx context.Context, digest uint64, dst, src []byte, r driver.Reduction) error {
+	return c.collective(ctx, func() error { return c.algo.AllReduce(digest, dst, src, r) })
 }
 
 func (c *conn) CheckedBroadcast(ctx context.Context, digest uint64, buf []byte, root int) error {

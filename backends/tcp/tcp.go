@@ -21,6 +21,7 @@ var _ interface {
 	driver.Conn
 	driver.Checker
 	driver.Reducer
+	driver.IntoReducer
 	driver.AllToAller
 	driver.Messenger
 	driver.Allocator

@@ -104,6 +104,15 @@ type Checker interface {
 	CheckedBroadcast(ctx context.Context, digest uint64, buf []byte, root int) error
 }
 
+// IntoReducer is a [Reducer] and [Checker] that reduces out of place with no copy of the input.
+type IntoReducer interface {
+	// AllReduceInto is CheckedAllReduce from src into dst, with the same bits.
+	// They have one length and are apart, and src is never written. Other ranks
+	// may be in any call of Checker, or, with the agreement check off, in
+	// [Reducer.AllReduce]; the digest is then 0.
+	AllReduceInto(ctx context.Context, digest uint64, dst, src []byte, r Reduction) error
+}
+
 // Messenger is a Conn that carries messages between two different ranks, in
 // order. At most one Send and one Recv run for each peer at a time.
 type Messenger interface {

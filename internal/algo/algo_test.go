@@ -9,6 +9,7 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -88,9 +89,60 @@ func TestAllReduce(t *testing.T) {
 			}
 		}
 		return tr.net.run(func(g *Group) error {
-			return same(g.AllReduce(7, tr.inputs[g.rank], r), tr.inputs[g.rank], want)
+			return same(g.AllReduce(7, tr.inputs[g.rank], tr.inputs[g.rank], r), tr.inputs[g.rank], want)
 		})
 	})
+}
+
+// Some ranks reduce in place. The others start with noise in dst, and their src is watched.
+func TestAllReduceOutOfPlace(t *testing.T) {
+	trials(t, func(tr trial) error {
+		want, r, inPlace := tr.sum(), byteSum, tr.Uint64()&tr.Uint64()
+		if tr.IntN(2) == 0 {
+			r.Scale = 0.5
+			for i := range want {
+				want[i] /= 2
+			}
+		}
+		return tr.net.run(func(g *Group) error {
+			src, dst := slices.Clone(tr.inputs[g.rank]), bytes.Repeat([]byte{0x5a}, len(want))
+			if inPlace>>g.rank&1 == 1 {
+				return same(g.AllReduce(7, src, src, r), src, want)
+			}
+			return same(same(g.AllReduce(7, dst, src, r), dst, want), src, tr.inputs[g.rank])
+		})
+	})
+}
+
+// spy is a Link that runs a function before each Send.
+type spy struct {
+	Link
+	sending func()
+}
+
+func (s spy) Send(head, body []byte) error {
+	s.sending()
+	return s.Link.Send(head, body)
+}
+
+func TestOutOfPlaceMakesNoCopyOfSrc(t *testing.T) {
+	for _, layout := range []string{"aa", "aaa", "aaaa", "ab", "abcd", "aabb", "aab"} {
+		for _, length := range []int{8, 100_000, 600_000} {
+			net := newNetwork(strings.Split(layout, ""), 0)
+			require.NoError(t, net.run(func(g *Group) error {
+				src, dst := bytes.Repeat([]byte{1}, length), make([]byte, length)
+				connect, copied := g.connect, false
+				g.connect = func(rank int) (Link, error) {
+					l, err := connect(rank)
+					// No sum is 1, so a 1 in dst is a copy of the input.
+					return spy{l, func() { copied = copied || bytes.IndexByte(dst, 1) >= 0 }}, err
+				}
+				err := same(g.AllReduce(7, dst, src, byteSum), dst, bytes.Repeat([]byte{byte(g.size)}, length))
+				assert.False(t, copied, "rank %d of %s, %d bytes", g.rank, layout, length)
+				return err
+			}))
+		}
+	}
 }
 
 func TestReduceScatter(t *testing.T) {
@@ -152,7 +204,7 @@ func TestEveryRankLearnsOfAnyOddOne(t *testing.T) {
 			if g.rank == odd {
 				err = g.CheckedBroadcast(8, buf[:len(buf)/50], odd)
 			} else {
-				err = g.AllReduce(7, buf, byteSum)
+				err = g.AllReduce(7, buf, buf, byteSum)
 			}
 			if tr.n > 1 && !errors.Is(err, driver.ErrDiffers) {
 				return fmt.Errorf("rank %d missed the difference: %w", g.rank, err)
@@ -160,7 +212,7 @@ func TestEveryRankLearnsOfAnyOddOne(t *testing.T) {
 			if !bytes.Equal(buf, tr.inputs[g.rank]) {
 				return errors.New("the buffer was touched")
 			}
-			return same(g.AllReduce(7, buf, byteSum), buf, want)
+			return same(g.AllReduce(7, buf, buf, byteSum), buf, want)
 		})
 	})
 }
@@ -170,7 +222,7 @@ func TestArenasGiveTheRingsBitsWithoutItsCopies(t *testing.T) {
 	for _, n := range []int{2, 3, 5} {
 		for _, scale := range []float64{1, 1.0 / 3} {
 			// reduce returns rank 0's result, and the most that a rank sent.
-			reduce := func(outside, noMap int) ([]byte, int) {
+			reduce := func(outside, noMap, apart int) ([]byte, int) {
 				net := newNetwork(make([]string, n), length+1000)
 				net.noMap = noMap
 				results := make([][]byte, n)
@@ -183,16 +235,21 @@ func TestArenasGiveTheRingsBitsWithoutItsCopies(t *testing.T) {
 					for i := 0; i < length; i += 4 {
 						binary.NativeEndian.PutUint32(buf[i:], math.Float32bits(float32(source.NormFloat64())))
 					}
+					src := buf
+					if g.rank == apart {
+						src = slices.Clone(buf)
+						clear(buf)
+					}
 					results[g.rank] = buf
-					return g.AllReduce(7, buf, driver.Reduction{Type: driver.Float32, Op: driver.Sum, Scale: scale})
+					return g.AllReduce(7, buf, src, driver.Reduction{Type: driver.Float32, Op: driver.Sum, Scale: scale})
 				}))
 				require.Len(t, slices.CompactFunc(results, bytes.Equal), 1, "ranks got different bits")
 				return results[0], slices.MaxFunc(net.costs, func(a, b cost) int { return a.sent - b.sent }).sent
 			}
-			direct, sent := reduce(-1, -1)
+			direct, sent := reduce(-1, -1, -1)
 			assert.Less(t, sent, 1000)
-			for _, fallback := range [][2]int{{1, -1}, {-1, 1}} {
-				ring, sent := reduce(fallback[0], fallback[1])
+			for _, fallback := range [][3]int{{1, -1, -1}, {-1, 1, -1}, {-1, -1, 1}} {
+				ring, sent := reduce(fallback[0], fallback[1], fallback[2])
 				assert.Greater(t, sent, length/2)
 				assert.True(t, bytes.Equal(direct, ring), "%d ranks, scale %v", n, scale)
 			}
@@ -210,7 +267,7 @@ func TestCosts(t *testing.T) {
 		logN := bits.Len(uint(n))
 		for _, length := range []int{8, 2 << 20} {
 			net := newNetwork(hosts, 0)
-			require.NoError(t, net.run(func(g *Group) error { return g.AllReduce(7, make([]byte, length), byteSum) }))
+			require.NoError(t, net.run(func(g *Group) error { return g.AllReduce(7, make([]byte, length), make([]byte, length), byteSum) }))
 			for rank, c := range net.costs {
 				assert.LessOrEqual(t, c.links, logN+4, "links of rank %d in %v", rank, layout)
 				if length == 8 {

@@ -10,7 +10,11 @@ import (
 // CheckedBroadcast checks the digest, as Check does, and copies root's buf to all.
 func (g *Group) CheckedBroadcast(digest uint64, buf []byte, root int) error {
 	if len(buf) <= g.rideLimit {
-		return g.exchange(digest, buf, g.rank == root, driver.Reduction{})
+		var payload []byte
+		if g.rank == root {
+			payload = buf
+		}
+		return g.exchange(digest, buf, payload, driver.Reduction{})
 	}
 	if err := g.Check(digest); err != nil {
 		return err

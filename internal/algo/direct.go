@@ -38,16 +38,19 @@ type direct struct {
 func (d *direct) offset(rank int) int { return int(binary.LittleEndian.Uint64(d.offsets[8*rank:])) - 1 }
 
 // tryDirect checks the digest, with every buffer's place in its arena as the
-// payload. If all have one, it does the whole allreduce.
-func (g *Group) tryDirect(digest uint64, buf []byte, r driver.Reduction) (done bool, err error) {
+// payload. If all have one, it does the whole allreduce. A rank whose src
+// is not buf offers no place, as the others would read its input from there.
+func (g *Group) tryDirect(digest uint64, buf, src []byte, r driver.Reduction) (done bool, err error) {
 	d := &g.direct
 	d.offsets = grow(&d.offsets, 8*g.size)
 	clear(d.offsets)
-	if offset, ok := d.memory.Lend(buf); ok {
-		defer func() { d.memory.Reclaim(buf, err != nil && !errors.Is(err, driver.ErrDiffers)) }()
-		binary.LittleEndian.PutUint64(d.offsets[8*g.rank:], uint64(offset)+1)
+	if &buf[0] == &src[0] {
+		if offset, ok := d.memory.Lend(buf); ok {
+			defer func() { d.memory.Reclaim(buf, err != nil && !errors.Is(err, driver.ErrDiffers)) }()
+			binary.LittleEndian.PutUint64(d.offsets[8*g.rank:], uint64(offset)+1)
+		}
 	}
-	if err := g.exchange(digest, d.offsets, true, driver.Reduction{Type: driver.Uint64, Op: driver.BitOr}); err != nil {
+	if err := g.exchange(digest, d.offsets, d.offsets, driver.Reduction{Type: driver.Uint64, Op: driver.BitOr}); err != nil {
 		return false, err
 	}
 	for rank := range g.size {
@@ -92,7 +95,7 @@ func (g *Group) mapArenas(n int) error {
 		return nil
 	}
 	verdict := []byte{failed}
-	err := g.exchange(0, verdict, true, driver.Reduction{Type: driver.Uint8, Op: driver.BitOr})
+	err := g.exchange(0, verdict, verdict, driver.Reduction{Type: driver.Uint8, Op: driver.BitOr})
 	d.refused = verdict[0] != 0
 	return err
 }

@@ -98,13 +98,9 @@ func doubling(steps []step, t team) []step {
 var ErrFrame = errors.New("a peer sent a malformed frame")
 
 // exchange compares digests and, if all are equal, leaves the combined payloads
-// in buf. This rank's payload is buf, or nothing unless it contributes. With
-// r.Op zero, only one rank contributes.
-func (g *Group) exchange(digest uint64, buf []byte, contributes bool, r driver.Reduction) error {
-	var payload []byte
-	if contributes {
-		payload = buf
-	}
+// in buf. A payload is buf, or as long and apart from it, or nil from a rank that
+// does not contribute. With r.Op zero, only one rank contributes.
+func (g *Group) exchange(digest uint64, buf, payload []byte, r driver.Reduction) error {
 	differs := uint32(0)
 	for i := range g.steps {
 		s := &g.steps[i]
@@ -165,5 +161,5 @@ func (g *Group) exchange(digest uint64, buf []byte, contributes bool, r driver.R
 // Check returns once all ranks have called a checking method, with
 // driver.ErrDiffers unless they passed the same digest.
 func (g *Group) Check(digest uint64) error {
-	return g.exchange(digest, nil, false, driver.Reduction{})
+	return g.exchange(digest, nil, nil, driver.Reduction{})
 }

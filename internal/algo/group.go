@@ -72,6 +72,7 @@ type Group struct {
 	acc      []byte   // a payload, until the check has passed
 	work     []byte   // a short vector that must stay as it is
 	segments [][]byte // by position in a team
+	results  [][]byte // where the segments end up
 }
 
 type team struct {
@@ -160,17 +161,25 @@ func cut(size, n, i int) int {
 	return (i*(lines/n) + min(i, lines%n)) * cacheLine
 }
 
-// split cuts buf into n segments, followed by empty ones up to the team's size.
-// The caller clears the result, which is scratch memory.
-func (g *Group) split(t team, buf []byte, n int) [][]byte {
-	segments := grow(&g.segments, t.size())
+// split cuts dst and src alike into n segments, followed by empty ones up to the
+// team's size. The lists are scratch memory, and the caller calls forgetSegments.
+func (g *Group) split(t team, dst, src []byte, n int) (results, segments [][]byte) {
+	results, segments = grow(&g.results, t.size()), grow(&g.segments, t.size())
+	from := 0
 	for i := range segments {
-		segments[i] = buf[cut(len(buf), n, i):cut(len(buf), n, i+1)]
+		to := cut(len(src), n, i+1)
+		results[i], segments[i], from = dst[from:to], src[from:to], to
 	}
-	return segments
+	return results, segments
 }
 
-// parts is split for bounds that are given by rank.
+// forgetSegments drops split's references to the caller's memory.
+func (g *Group) forgetSegments() {
+	clear(g.results[:cap(g.results)])
+	clear(g.segments[:cap(g.segments)])
+}
+
+// parts cuts buf at bounds that are given by rank. The caller clears the result, which is scratch memory.
 func (g *Group) parts(buf []byte, bounds []int) [][]byte {
 	segments := grow(&g.segments, g.size)
 	for i, r := range g.all.ranks {

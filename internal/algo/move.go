@@ -2,9 +2,15 @@ package algo
 
 import "github.com/kolo-go/kolo/distributed/driver"
 
-// swap sends out to one rank while it receives in from another, or combines it
-// into in if there is a reduction. An empty side needs no link.
-func (g *Group) swap(to int, out []byte, from int, in []byte, r *driver.Reduction) (err error) {
+// operand is this rank's side of a reduction.
+type operand struct {
+	own []byte
+	r   driver.Reduction
+}
+
+// swap sends out to one rank while it receives in from another. With an operand,
+// in gets the combination of that and what arrives. An empty side needs no link.
+func (g *Group) swap(to int, out []byte, from int, in []byte, with *operand) (err error) {
 	var sink, source Link
 	if len(out) > 0 {
 		if sink, err = g.link(to); err != nil {
@@ -23,10 +29,10 @@ func (g *Group) swap(to int, out []byte, from int, in []byte, r *driver.Reductio
 		}
 		switch {
 		case offset < 0 || offset >= len(in):
-		case r == nil:
+		case with == nil:
 			err = source.Recv(piece(in, offset))
 		default:
-			err = reduceFrom(source, piece(in, offset), piece(in, offset), *r)
+			err = reduceFrom(source, piece(in, offset), piece(with.own, offset), with.r)
 		}
 		if err != nil {
 			return err
@@ -72,7 +78,7 @@ func (g *Group) AllGather(buf []byte, bounds []int) error {
 	if ringSuits(g.all, len(buf)) {
 		segments := g.parts(buf, bounds)
 		defer clear(segments)
-		return g.ring(g.all, segments, nil, driver.Reduction{}, gathering)
+		return g.ring(g.all, segments, segments, nil, driver.Reduction{}, gathering)
 	}
 	// Bruck's algorithm, in place: a rank holds the parts from its own on, around
 	// the end, and doubles them with those of the rank just beyond.

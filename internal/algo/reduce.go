@@ -17,94 +17,107 @@ func scale(r driver.Reduction, buf []byte) {
 	}
 }
 
-// AllReduce checks the digest, as Check does, and reduces buf in place.
-func (g *Group) AllReduce(digest uint64, buf []byte, r driver.Reduction) error {
-	if len(buf) <= g.rideLimit || g.size == 1 {
-		err := g.exchange(digest, buf, true, r)
+// AllReduce checks the digest, as Check does, and sets dst to the reduction of
+// every src. dst is either src or apart from it, as each rank likes. The first
+// step that touches a part of the vector reads src, and the later ones dst.
+func (g *Group) AllReduce(digest uint64, dst, src []byte, r driver.Reduction) error {
+	if len(src) <= g.rideLimit || g.size == 1 {
+		err := g.exchange(digest, dst, src, r)
 		if err == nil {
-			scale(r, buf)
+			scale(r, dst)
 		}
 		return err
 	}
-	if g.direct.memory != nil && ringSuits(g.all, len(buf)) {
-		if done, err := g.tryDirect(digest, buf, r); done || err != nil {
+	if g.direct.memory != nil && ringSuits(g.all, len(src)) {
+		if done, err := g.tryDirect(digest, dst, src, r); done || err != nil {
 			return err
 		}
 	} else if err := g.Check(digest); err != nil {
 		return err
 	}
 	if g.local.size() == g.size {
-		return g.allReduceAmong(g.all, buf, r)
+		return g.allReduceAmong(g.all, dst, src, r)
 	}
-	return g.allReduceByHost(buf, r)
+	return g.allReduceByHost(dst, src, r)
 }
 
-func (g *Group) allReduceAmong(t team, buf []byte, r driver.Reduction) error {
-	if !ringSuits(t, len(buf)) {
-		return g.halveAndDouble(t, buf, r)
+func (g *Group) allReduceAmong(t team, dst, src []byte, r driver.Reduction) error {
+	if !ringSuits(t, len(src)) {
+		return g.halveAndDouble(t, dst, src, r)
 	}
-	segments := g.split(t, buf, t.size())
-	defer clear(segments)
-	return g.ring(t, segments, segments[t.me], r, reducing|gathering)
+	defer g.forgetSegments()
+	results, segments := g.split(t, dst, src, t.size())
+	return g.ring(t, results, segments, results[t.me], r, reducing|gathering)
 }
 
 // allReduceByHost reduces within the host into a segment for each lane, across
 // hosts in each lane, and gathers within the host. A host sends 2(h-1)/h of the
 // vector, however many ranks it has.
-func (g *Group) allReduceByHost(buf []byte, r driver.Reduction) error {
-	defer func() { clear(g.segments) }()
+func (g *Group) allReduceByHost(dst, src []byte, r driver.Reduction) error {
+	if g.local.size() == 1 {
+		return g.allReduceAmong(g.cross, dst, src, r)
+	}
+	defer g.forgetSegments()
 	unscaled := driver.Reduction{Type: r.Type, Op: r.Op, Scale: 1}
-	segments := g.split(g.local, buf, g.lanes)
-	own := segments[g.local.me]
-	if err := g.ring(g.local, segments, own, unscaled, reducing); err != nil {
+	results, segments := g.split(g.local, dst, src, g.lanes)
+	own := results[g.local.me]
+	if err := g.ring(g.local, nil, segments, own, unscaled, reducing); err != nil {
 		return err
 	}
 	if g.cross.size() > 0 {
-		if err := g.allReduceAmong(g.cross, own, r); err != nil {
+		if err := g.allReduceAmong(g.cross, own, own, r); err != nil {
 			return err
 		}
 	}
-	return g.ring(g.local, g.split(g.local, buf, g.lanes), own, unscaled, gathering)
+	results, _ = g.split(g.local, dst, src, g.lanes) // the cross team used the same scratch
+	return g.ring(g.local, results, results, own, unscaled, gathering)
 }
 
 // halveAndDouble is Rabenseifner's allreduce: in each step a rank gives half of
 // what it still holds to a partner, and then the steps are undone to gather.
-func (g *Group) halveAndDouble(t team, buf []byte, r driver.Reduction) error {
+// The team has at least two members.
+func (g *Group) halveAndDouble(t team, dst, src []byte, r driver.Reduction) error {
 	c := coreOf(t)
 	if c.isGuest() {
-		if err := g.swap(t.at(-1), buf, t.at(-1), nil, nil); err != nil {
+		if err := g.swap(t.at(-1), src, t.at(-1), nil, nil); err != nil {
 			return err
 		}
-		return g.swap(t.at(-1), nil, t.at(-1), buf, nil)
+		return g.swap(t.at(-1), nil, t.at(-1), dst, nil)
 	}
 	if c.hasGuest() {
-		if err := g.swap(t.at(1), nil, t.at(1), buf, &r); err != nil {
+		if err := g.swap(t.at(1), nil, t.at(1), dst, &operand{src, r}); err != nil {
 			return err
 		}
+		src = dst
 	}
-	if err := g.halve(c, 1, buf, &r); err != nil || !c.hasGuest() {
+	if err := g.halve(c, 1, dst, src, r); err != nil || !c.hasGuest() {
 		return err
 	}
-	return g.swap(t.at(1), buf, t.at(1), nil, nil)
+	return g.swap(t.at(1), dst, t.at(1), nil, nil)
 }
 
-func (g *Group) halve(c core, bit int, buf []byte, r *driver.Reduction) error {
+func (g *Group) halve(c core, bit int, dst, src []byte, r driver.Reduction) error {
 	if bit == c.members {
-		scale(*r, buf)
+		scale(r, dst)
 		return nil
 	}
-	keep, give := buf[:cut(len(buf), 2, 1)], buf[cut(len(buf), 2, 1):]
-	if c.index()&bit != 0 {
-		keep, give = give, keep
+	halves := func(buf []byte) (keep, give []byte) {
+		middle := cut(len(buf), 2, 1)
+		if c.index()&bit != 0 {
+			return buf[middle:], buf[:middle]
+		}
+		return buf[:middle], buf[middle:]
 	}
+	keep, give := halves(src)
+	kept, given := halves(dst)
 	partner := c.partner(bit)
-	if err := g.swap(partner, give, partner, keep, r); err != nil {
+	if err := g.swap(partner, give, partner, kept, &operand{keep, r}); err != nil {
 		return err
 	}
-	if err := g.halve(c, 2*bit, keep, r); err != nil {
+	if err := g.halve(c, 2*bit, kept, kept, r); err != nil {
 		return err
 	}
-	return g.swap(partner, keep, partner, give, nil)
+	return g.swap(partner, kept, partner, given, nil)
 }
 
 // ReduceScatter sets dst to the reduction of this rank's part of every src. It has no check.
@@ -112,12 +125,11 @@ func (g *Group) ReduceScatter(dst, src []byte, bounds []int, r driver.Reduction)
 	const short = 256 << 10
 	if !ringSuits(g.all, len(src)) && len(src) <= short {
 		work := grow(&g.work, len(src))
-		copy(work, src)
-		err := g.AllReduce(0, work, r)
+		err := g.AllReduce(0, work, src, r)
 		copy(dst, work[bounds[g.rank]:])
 		return err
 	}
 	segments := g.parts(src, bounds)
 	defer clear(segments)
-	return g.ring(g.all, segments, dst, r, reducing)
+	return g.ring(g.all, nil, segments, dst, r, reducing)
 }

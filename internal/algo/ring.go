@@ -19,12 +19,13 @@ const (
 //	s = 0          send it
 //	0 < s < n-1    receive, combine, send
 //	s = n-1        its own: receive, combine into result, and send if gathering
-//	n-1 < s        receive, and send unless s = 2n-2
+//	n-1 < s        receive into its place in results, and send unless s = 2n-2
 //
 // So a segment is folded in ring order, from the member after its owner. The
 // pieces at one offset go through all steps while they are in the cache, with
-// depth offsets under way at once so that the links never idle.
-func (g *Group) ring(t team, segments [][]byte, result []byte, r driver.Reduction, p phases) error {
+// depth offsets under way at once so that the links never idle. Only result and
+// results are written, and they may be the segments themselves.
+func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver.Reduction, p phases) error {
 	n := t.size()
 	if n == 1 {
 		if p&reducing != 0 {
@@ -64,7 +65,11 @@ func (g *Group) ring(t team, segments [][]byte, result []byte, r driver.Reductio
 	}
 	for base := 0; base < longest; base += stride {
 		for s := first + 1; s <= last; s++ {
-			segment := segments[t.position(-1-s)]
+			position := t.position(-1 - s)
+			segment := segments[position]
+			if s >= n {
+				segment = results[position]
+			}
 			for offset := base; offset < min(base+stride, longest); offset += pieceSize {
 				own := piece(segment, offset)
 				switch {
