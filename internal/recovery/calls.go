@@ -19,8 +19,7 @@ func Allreduce[T distributed.Element](ctx context.Context, e *Engine, xs []T, op
 	t := distributed.TypeOf[T]()
 	sig := signature{"Allreduce", t.String(), op, len(xs), absent}
 	return inPlace(ctx, e, sig, xs, distributed.ReadCallOptions().Validate(t, op), prepare, func(out []T) error {
-		copy(out, xs)
-		return distributed.AllReduce(ctx, e.world, out, op)
+		return distributed.AllReduceInto(ctx, e.world, out, xs, op)
 	})
 }
 
