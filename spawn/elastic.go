@@ -50,7 +50,8 @@ func (j *job) planElastic(ctx context.Context, n int) error {
 	if err := j.openRendezvous(n, e.networked); err != nil {
 		return err
 	}
-	j.policy, j.mode, j.news = e, settings.Elastic, j.rendezvous.Manage(settings.Elastic, e.Min)
+	j.policy = e
+	j.manage(settings.Elastic, e.Min)
 	j.bind = false // a share of the CPUs would be wrong after the next change
 	if err := e.grow(0); err != nil {
 		return err

@@ -26,9 +26,9 @@ func WithRemoteShell(argv ...string) Option { return func(c *config) { c.shell =
 // length of the job. The default is false.
 func WithCopy(on bool) Option { return func(c *config) { c.copy = on } }
 
-// WithStartTimeout sets how long a remote host has to answer, and how long the
-// launchers of [WithNode] wait for each other. The default is KOLO_START_TIMEOUT,
-// or else 30 s for a host and 5 minutes for launchers. 0 is no limit.
+// WithStartTimeout sets how long a remote host has to answer, how long the launchers
+// of [WithNode] wait for each other, and how long ranks wait for a respawned one's Init.
+// The default is KOLO_START_TIMEOUT, or else 30 s for a host and 5 minutes for the rest. 0 is no limit.
 func WithStartTimeout(d time.Duration) Option { return func(c *config) { c.startTimeout = &d } }
 
 // WithNode makes this launcher one of several, each started on its own host, that

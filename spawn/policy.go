@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/kolo-go/kolo/internal/rendezvous"
+	"github.com/kolo-go/kolo/internal/settings"
 )
 
 // policy decides what follows when a rank ends. The supervising goroutine calls it.
@@ -46,7 +48,23 @@ func (fixed) review() bool                      { return false }
 
 // The rest is what the policies share under which a job survives.
 
-// onNews kills a rank that is frozen, so that its end is handled as any other.
+// manage lets ranks come and go, and holds them to the timeouts that they are given.
+func (j *job) manage(mode settings.Mode, least int) {
+	j.mode, j.news = mode, j.rendezvous.Manage(mode, least)
+	env := j.optionEnv()
+	timeout := func(name string, inherited time.Duration) time.Duration {
+		if d, err := time.ParseDuration(env[name]); err == nil && d >= 0 {
+			return d
+		}
+		return inherited
+	}
+	j.rendezvous.Limit(rendezvous.Limits{
+		Start:      timeout("KOLO_START_TIMEOUT", j.patience(j.settings.StartTimeout)),
+		Collective: timeout("KOLO_COLLECTIVE_TIMEOUT", j.settings.CollectiveTimeout),
+	})
+}
+
+// onNews kills a rank that is frozen or hangs, so that its end is handled as any other.
 func (j *job) onNews(e rendezvous.Event) {
 	switch e.Kind {
 	case rendezvous.Stuck:

@@ -55,6 +55,9 @@ func (j *job) start(r *rank) error {
 	if err != nil {
 		return errors.Join(err, files[0].Close(), files[1].Close())
 	}
+	if j.mode != settings.Fixed {
+		j.rendezvous.Started(r.id)
+	}
 	j.processes = append(j.processes, r)
 	j.running++
 	r.process, r.started, r.running = p.ID, true, true

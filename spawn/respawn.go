@@ -15,7 +15,7 @@ type respawner struct {
 }
 
 func newRespawner(j *job) *respawner {
-	j.mode, j.news = settings.Respawn, j.rendezvous.Manage(settings.Respawn, len(j.ranks))
+	j.manage(settings.Respawn, len(j.ranks))
 	for _, r := range j.ranks {
 		j.rendezvous.Expect(r.id, r.host)
 	}

@@ -24,6 +24,8 @@ type course struct {
 	Faults    map[int]string // by id: what a rank's first process does once it has reached faultStep
 	FinalSize int            // if not 0, the work goes on until the job has that many ranks
 	Resets    int            // and until it has had that many new worlds
+
+	FirstRespawnHangs bool // before its Init
 }
 
 const faultStep = 3
@@ -42,6 +44,8 @@ func strike(ctx context.Context, how string) error {
 	case "freeze":
 		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 		time.Sleep(time.Hour)
+	case "hang":
+		time.Sleep(time.Hour)
 	case "give up":
 		return errors.Join(errOwn, member.GiveUp(ctx, errors.New("too much is lost")))
 	case "error":
@@ -54,6 +58,8 @@ func strike(ctx context.Context, how string) error {
 var survive = Register("survive", func(ctx context.Context, c course) (h history, _ error) {
 	if h.Attempt = member.Attempt(); c.Faults[myRank()] == "absent" {
 		return h, nil
+	} else if h.Attempt == 1 && c.FirstRespawnHangs {
+		time.Sleep(time.Hour)
 	}
 	var step, resets int64
 	inWorld := func(m distributed.ComputationModel) (done bool, _ error) {

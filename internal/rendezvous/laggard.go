@@ -54,7 +54,12 @@ func (c *crew) tickLaggards(d time.Duration) (stuck bool) {
 		}
 		if limit == 0 || w.lag.generation != c.generation {
 			w.lag.generation, w.lag.time = c.generation, 0
-		} else if w.lag.time += d; w.lag.time >= limit {
+		}
+		if limit == 0 {
+			continue
+		}
+		limit = max(limit, leastPatience)
+		if w.lag.time += d; w.lag.time >= limit {
 			why = fmt.Sprintf(why, limit)
 			w.reported, stuck = true, true
 			c.events = append(c.events, Event{Kind: Stuck, ID: w.id, Attempt: w.attempt, Why: why})

@@ -27,11 +27,11 @@ func TestMemberThatKeepsMembersWaitingIsStuck(t *testing.T) {
 			c := running(mode, 2, 2)
 			assert.Empty(t, c.idle(99), "nobody waits")
 			c.say(opEnter, 0)
-			assert.Empty(t, c.idle(3))
+			assert.Empty(t, c.idle(2))
 			c.say(opEnter, 1)
 			c.news()
 			c.say(o, 0)
-			assert.Empty(t, c.idle(3), "each generation counts afresh")
+			assert.Empty(t, c.idle(2), "each generation counts afresh")
 			assert.Equal(t, []Event{{Kind: Stuck, ID: 1, Why: "it kept the others waiting for the collective timeout of 3s"}}, c.idle(99))
 		}
 	}
