@@ -2,6 +2,8 @@ package spawn
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -30,12 +32,12 @@ func runWithRestarts(ctx context.Context, n int, cfg config, p program) (ranks [
 		if own != nil {
 			ranks = own
 		}
-		if !j.again {
-			return ranks, err
+		if j.again && ctx.Err() == nil {
+			j.say("%s; restarting the job (%d of %d)", firstLine(err), j.restarts+1, j.maxRestarts)
+			j.flush(ctx)
 		}
-		j.say("%s; restarting the job (%d of %d)", firstLine(err), j.restarts+1, j.maxRestarts)
-		if j.flush(ctx); j.interruption != nil || ctx.Err() != nil {
-			return ranks, err
+		if !j.again || j.interruption != nil || ctx.Err() != nil {
+			return ranks, j.lastWord(ctx, err)
 		}
 		if cfg.stdin != nil {
 			_, _ = cfg.stdin.Seek(inputStart, io.SeekStart)
@@ -51,6 +53,21 @@ func runWithRestarts(ctx context.Context, n int, cfg config, p program) (ranks [
 func (j *job) mayRestart(err error) bool {
 	return err != nil && j.restarts < j.maxRestarts && !j.final &&
 		j.interruption == nil && j.stoppedBy == nil && j.out.failure() == nil
+}
+
+// lastWord returns the error of a job whose last run has ended with err. If only a signal
+// or the context has kept it from a restart, that is the cause, and gives the status.
+func (j *job) lastWord(ctx context.Context, err error) error {
+	_, fromRank := errors.AsType[*RankError](err)
+	if !fromRank && !j.again || j.final || j.restarts == j.maxRestarts {
+		return err
+	}
+	if stopped, ok := errors.AsType[*SignalError](j.interruption); ok {
+		return fmt.Errorf("%w before its restart (%s)", stopped, firstLine(err))
+	} else if ctx.Err() != nil {
+		return fmt.Errorf("%w, before its restart (%s)", contextError(ctx), firstLine(err))
+	}
+	return err
 }
 
 // rejoinPeriod is how long a launcher that finds the job under way waits for it to

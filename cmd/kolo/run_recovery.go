@@ -1,16 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/kolo-go/kolo/internal/hosts"
@@ -71,20 +67,11 @@ func (j *runJob) discover(ctx context.Context) ([]hosts.Host, error) {
 			line = "./" + line
 		}
 	}
-	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", line)
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
-		if ctx.Err() != nil {
-			err = context.Cause(ctx)
-		} else if said := strings.Join(strings.Fields(stderr.String()), " "); said != "" {
-			err = fmt.Errorf("%w: %.500s", err, said)
-		}
+	stdout, err := shellOutput(ctx, line)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", script, err)
 	}
-	return hosts.Parse("the output of "+script, &stdout, j.whole("slots-per-host"))
+	return hosts.Parse("the output of "+script, stdout, j.whole("slots-per-host"))
 }
 
 func spawnHosts(list []hosts.Host) (converted []spawn.Host) {

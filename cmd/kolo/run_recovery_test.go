@@ -50,6 +50,7 @@ func TestDiscoveryScript(t *testing.T) {
 	for script, says := range map[string]string{
 		"find hosts":          `the output of find hosts:1: "127.0.0.2": the number of slots is missing`,
 		"echo oh >&2; exit 3": "exit status 3: oh",
+		"yes":                 "yes: it printed more than 4 MiB",
 		"echo localhost:1":    "the hosts had 1 slot after the elastic timeout of 10ms",
 	} {
 		code, out = run(script, "-np 2 true", "HOROVOD_ELASTIC_TIMEOUT=0.01")
@@ -59,6 +60,29 @@ func TestDiscoveryScript(t *testing.T) {
 	code, out = run("sleep 1000; :", "-np 1 --start-timeout 0.05 true")
 	assert.Equal(t, 1, code)
 	assert.Contains(t, out, "it did not answer within 50ms")
+}
+
+func TestDiscoveryLeavesNothingBehind(t *testing.T) {
+	start := func(script string) *launcher {
+		return newLauncher(t, "run", "-np", "1", "--host-discovery-script", script, "true").start()
+	}
+	assert.Zero(t, start("sleep 1000 >/dev/null 2>&1 & echo localhost:1").finish())
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		l := start("echo ready >&9; sleep 1000; :")
+		l.await(1, "ready")
+		l.signal(sig)
+		assert.NotZero(t, l.finish())
+	}
+}
+
+func TestSignalThatPreventsARestartIsTheCause(t *testing.T) {
+	// Rank 0's Init fails once the launcher has seen rank 1 end.
+	l := launchScript(t, "-np 2 --max-restarts 1 --report-period 1h",
+		`[ $KOLO_RANK = 1 ] && exit 7; `+os.Args[0]+" "+asHorovodRank+`; echo ready >&9; exec sleep 1000`).start()
+	l.await(1, "ready")
+	l.signal(syscall.SIGTERM)
+	assert.Equal(t, 143, l.finish())
+	assert.Regexp(t, `kolo: the job was stopped by SIGTERM before its restart \(rank 1 on .* failed: exit status 7\)\n$`, l.stderr.String())
 }
 
 func TestNoRecoveryAfterASignal(t *testing.T) {
