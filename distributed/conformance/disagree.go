@@ -19,6 +19,13 @@ func summing(n int, opts ...distributed.CallOption) attempt {
 	return allReducing(n, distributed.Sum, opts...)
 }
 
+// summingInto sums xs[:n] into xs[from:to].
+func summingInto(from, to, n int) attempt {
+	return func(r *rank, xs []float32) error {
+		return distributed.AllReduceInto(r.ctx, r.m, xs[from:to], xs[:n], distributed.Sum)
+	}
+}
+
 func allReducingAs(t distributed.Type, op distributed.Op) attempt {
 	return func(r *rank, xs []float32) error {
 		b, err := distributed.BufferOfBytes(t, bytesOf(xs)[:1000*t.Size()])
@@ -131,6 +138,7 @@ func checkMismatch(r *rank) {
 		{"op", n, summing(n), allReducing(n, distributed.BitOr), nil},
 		{"ranks", n, grouping(0, 1), grouping(1, 1), nil},
 		{"arguments", n, exchanging(r.size), exchanging(r.size + 1), nil},
+		{"arguments", n, summing(10), summingInto(1, 11, 10), []string{"overlaps"}},
 	} {
 		odd := i % r.size
 		r.step("mismatch %d, in which rank %d differs in the %s", i, odd, c.field)
@@ -168,6 +176,8 @@ func checkInvalid(r *rank) {
 		{"a partial row", scatterReducing(3)},
 		{"a partial row in a ragged call", gathering(distributed.RowLen(3))},
 		{"a destination of the wrong length", gatheringInto(2*r.size+1, 2)},
+		{"a sum into the wrong length", summingInto(500, 511, 10)},
+		{"a sum into a part of its input", summingInto(9, 19, 10)},
 		{"too many parts", exchanging(r.size + 1)},
 		{"an empty group", grouping()},
 		{"a repeated member", grouping(0, 0)},

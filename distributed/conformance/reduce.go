@@ -231,6 +231,10 @@ func (e element[T]) sameBits(r *rank, op distributed.Op, bytes int) {
 	e.near(r, first, c.result(r, n), math.Ldexp(float64(r.size*r.size), -e.precision))
 	sameOnAllRanks(r, first)
 
+	into := make([]T, n)
+	r.ok(distributed.AllReduceInto(r.ctx, r.m, into, c.input(r, n), op))
+	identical(r, "the same call out of place", into, first)
+
 	// Which rank is late, and which ranks' memory is from Alloc, must not show.
 	for attempt, allocates := range []bool{false, r.me%2 == 1, true} {
 		again, free := make([]T, n), func() {}

@@ -133,13 +133,20 @@ func (c reduction[T]) allReduce(r *rank, n int) {
 	r.step("AllReduce (%v) on %d elements", c, n)
 	xs, intact := c.guarded(r, c.input(r, n))
 	var err error
-	switch form := mix(r.seed, r.me) % 3; {
+	switch form := mix(r.seed, r.me) % 5; {
 	case form == 0:
 		err = distributed.AllReduceBuffer(r.ctx, r.m, distributed.BufferOf(xs), c.op, c.options()...)
 	case form == 1 && n == 1:
 		xs[0], err = distributed.AllReduceValue(r.ctx, r.m, xs[0], c.op, c.options()...)
 	case form == 1 && n == 0:
 		err = distributed.AllReduce[T](r.ctx, r.m, nil, c.op, c.options()...)
+	case form == 2:
+		src := slices.Clone(xs)
+		clear(xs)
+		err = distributed.AllReduceInto(r.ctx, r.m, xs, src, c.op, c.options()...)
+		identical(r, "the input", src, c.input(r, n))
+	case form == 3:
+		err = distributed.AllReduceInto(r.ctx, r.m, xs, xs, c.op, c.options()...)
 	default:
 		err = distributed.AllReduce(r.ctx, r.m, xs, c.op, c.options()...)
 	}

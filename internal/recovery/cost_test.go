@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/groups"
 	"github.com/kolo-go/kolo/internal/tcptest"
 )
 
@@ -79,6 +81,39 @@ func TestTransfersWithNoFailure(t *testing.T) {
 			return nil
 		})
 	}
+}
+
+// lone is a world of one rank. It notes where an out-of-place reduction reads and writes.
+type lone struct {
+	driver.Conn
+	driver.Reducer
+	dst, src *byte
+}
+
+func (*lone) Rank() int                                      { return 0 }
+func (*lone) Topology() groups.Topology                      { return groups.NewTopology([]string{"a"}) }
+func (*lone) AllGather(context.Context, []byte, []int) error { return nil }
+func (*lone) Reduces(driver.Reduction) bool                  { return true }
+func (*lone) Close() error                                   { return nil }
+
+func (*lone) AllReduce(context.Context, []byte, driver.Reduction) error { return nil }
+
+func (l *lone) AllReduceInto(_ context.Context, _ uint64, dst, src []byte, _ driver.Reduction) error {
+	l.dst, l.src = &dst[0], &src[0]
+	copy(dst, src)
+	return nil
+}
+
+func TestAReductionGoesStraightIntoTheJournal(t *testing.T) {
+	backend, xs := new(lone), []uint8{1, 2, 3}
+	world, err := distributed.New(backend, "lone")
+	require.NoError(t, err)
+	e, err := Open(t.Context(), Config{Membership: steady{world}, Respawns: true})
+	require.NoError(t, err)
+	require.NoError(t, Allreduce(t.Context(), e, xs, distributed.Sum, nil))
+	assert.Same(t, &xs[0], backend.src)
+	assert.Same(t, &e.journal.entries[0].Result.Data[0], backend.dst)
+	assert.NoError(t, e.Finalize(t.Context()))
 }
 
 func TestMemoryFollowsTheLastVersion(t *testing.T) {
