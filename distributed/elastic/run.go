@@ -173,7 +173,11 @@ func (r *run) resume(ctx context.Context) error {
 	if err := r.fits(offers, source); err != nil {
 		return err
 	}
-	return r.spread(ctx, r.world, r.committed, source, number)
+	if err := r.spread(ctx, r.world, r.committed, source, number); err != nil {
+		return err
+	}
+	r.roster.Synced()
+	return nil
 }
 
 func (r *run) giveUp(ctx context.Context, cause error) error {

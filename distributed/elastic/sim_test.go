@@ -134,6 +134,7 @@ func (w *worker) End(cause error) error {
 }
 
 func (w *worker) Recovers() bool { return true }
+func (w *worker) Synced()        {}
 func (w *worker) Late() bool     { return w.late }
 
 // Pending tells only the last rank, and only where nobody dies.

@@ -40,6 +40,7 @@ type worker struct {
 
 	attached, removed, ended, reported bool
 	waiting, voted                     bool
+	empty                              bool   // as its latest opEnter said
 	call                               uint64 // its latest
 	silence, patience                  time.Duration
 
@@ -131,6 +132,15 @@ func (w *worker) holds() bool { return w.since > 0 && !w.view.Removed }
 // stays reports whether the worker may carry the job's state into the next round.
 func (w *worker) stays() bool { return w.since > 0 && !w.removed }
 
+// filled reports whether the worker is known to have the state.
+func (w *worker) filled() bool { return w.holds() && (w.since == 1 || !w.empty) }
+
+// needed reports whether a removed worker must first hand the state to those that stay.
+func (c *crew) needed(w *worker) bool {
+	return w.filled() && !c.finished && slices.ContainsFunc(c.workers, (*worker).stays) &&
+		!slices.ContainsFunc(c.workers, func(other *worker) bool { return other.stays() && other.filled() })
+}
+
 func (c *crew) remove(id int) {
 	if w := c.find(id); w != nil && c.mode == settings.Elastic {
 		w.removed = true
@@ -198,7 +208,7 @@ func (c *crew) hear(w *worker, m message) {
 	}
 	switch m.Op {
 	case opEnter:
-		w.call, w.waiting, w.voted = m.Call, true, false
+		w.call, w.waiting, w.voted, w.empty = m.Call, true, false, m.Empty
 		c.leave(w, "it has gone on to the next round", false)
 	case opVote:
 		w.call, w.waiting, w.voted = m.Call, false, m.Generation == c.generation && slices.Contains(c.members, w)
@@ -287,7 +297,7 @@ func (c *crew) countVotes() {
 // dismiss tells the workers that are not wanted, once they are in no generation.
 func (c *crew) dismiss() {
 	for _, w := range c.workers {
-		if w.removed = w.removed || c.finished && w.since == 0; w.removed && (w.waiting || w.since == 0) {
+		if w.removed = w.removed || c.finished && w.since == 0; w.removed && (w.waiting || w.since == 0) && !c.needed(w) {
 			if w.holds() {
 				c.missed = c.name(w) + ": it was removed"
 			}
@@ -301,7 +311,7 @@ func (c *crew) tryRound() {
 	awaited := false
 	for _, w := range c.workers {
 		switch {
-		case w.removed:
+		case w.removed && !c.needed(w):
 		case w.waiting && !w.reported:
 			present = append(present, w)
 		case c.mode == settings.Respawn, w.since > 0, w.initial && c.rounds == 0:

@@ -88,7 +88,8 @@ func (s *Server) Left(id int) {
 }
 
 // Remove takes a worker out of an elastic job. A member goes on until the next
-// round, and there gets [ErrRemoved]. Its end is reported like any other.
+// round, or longer for [Worker.Empty], and there gets [ErrRemoved]. Its end is
+// reported like any other.
 func (s *Server) Remove(id int) { s.change(func(c *crew) { c.remove(id) }) }
 
 // GiveUp fails all rounds and votes, now and later. The first cause counts.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kolo-go/kolo/internal/settings"
@@ -34,6 +35,7 @@ type message struct {
 	Call       uint64 `json:",omitempty"`
 	Generation uint64 `json:",omitempty"`
 	Why        string `json:",omitempty"`
+	Empty      bool   `json:",omitempty"` // with opEnter
 }
 
 // longestWhy bounds a cause that travels to every worker.
@@ -51,6 +53,11 @@ func (e *GivenUpError) Error() string { return "the job was given up: " + e.Caus
 // call it keeps a connection, over which the launcher sees that it is alive.
 type Worker struct {
 	settings.Launch // its Rank is the worker's id
+
+	// Empty tells each round that the worker has not been given the job's state. While
+	// only such workers stay, one that has the state is not removed. It does not count
+	// for the workers of the first round.
+	Empty atomic.Bool
 
 	turn    chan struct{} // holds a token during a call
 	calls   uint64
@@ -225,7 +232,7 @@ func (w *Worker) Enter(ctx context.Context, startTimeout, peerTimeout time.Durat
 	if startTimeout > 0 {
 		defer time.AfterFunc(startTimeout, func() { w.send(message{Op: opOverdue, Why: startTimeout.String()}) }).Stop()
 	}
-	v, err := w.call(ctx, message{Op: opEnter})
+	v, err := w.call(ctx, message{Op: opEnter, Empty: w.Empty.Load()})
 	if err != nil {
 		return nil, err
 	}

@@ -29,9 +29,11 @@ type Roster interface {
 type Policy interface {
 	// Recovers reports whether another generation can follow the first.
 	Recovers() bool
-	// Late reports whether the worker took no part in the job's first round. It follows a Join,
-	// and holds only in the worker's first loop: all workers start a later one together.
+	// Late reports whether the worker took no part in the job's first round, and has
+	// not been given the state. It follows a Join.
 	Late() bool
+	// Synced says that the worker has the state.
+	Synced()
 	Pending(m distributed.ComputationModel) member.Change
 	Finish(ctx context.Context, m distributed.ComputationModel) (done bool, err error)
 	GiveUp(ctx context.Context, cause error) error
@@ -45,6 +47,9 @@ func (Fixed) Recovers() bool { return false }
 
 // Late is false.
 func (Fixed) Late() bool { return false }
+
+// Synced does nothing.
+func (Fixed) Synced() {}
 
 // Pending is none.
 func (Fixed) Pending(distributed.ComputationModel) member.Change { return member.None }
@@ -61,14 +66,15 @@ func Launcher(opts ...distributed.Option) Roster { return &launcher{opts: opts} 
 type launcher struct {
 	opts  []distributed.Option
 	world distributed.ComputationModel
-	fresh bool // this roster made the worker's first Join, and has seen no loop finish
+	first *rendezvous.Worker // from the worker's first Join, if this roster made it, until it has the state
 }
 
 func (l *launcher) Join(ctx context.Context) (_ distributed.ComputationModel, err error) {
 	_ = l.End(nil) // what is wrong with a world that is being replaced no longer matters
 	if ctx != nil {
 		if w, _ := rendezvous.Self(ctx); w != nil && w.Seat() == nil { // Join reports the error
-			l.fresh = true
+			l.first = w
+			w.Empty.Store(true)
 		}
 	}
 	l.world, err = member.Join(ctx, l.opts...)
@@ -87,14 +93,19 @@ func (l *launcher) End(cause error) error {
 
 func (*launcher) Recovers() bool { return member.Mode() != member.Fixed }
 
-func (l *launcher) Late() bool { return l.fresh && member.Late(l.world) }
+func (l *launcher) Late() bool { return l.first != nil && member.Late(l.world) }
+
+func (l *launcher) Synced() {
+	if l.first != nil {
+		l.first.Empty.Store(false)
+		l.first = nil
+	}
+}
 
 func (*launcher) Pending(m distributed.ComputationModel) member.Change { return member.Pending(m) }
 
-func (l *launcher) Finish(ctx context.Context, m distributed.ComputationModel) (bool, error) {
-	done, err := member.Finish(ctx, m)
-	l.fresh = l.fresh && !done
-	return done, err
+func (*launcher) Finish(ctx context.Context, m distributed.ComputationModel) (bool, error) {
+	return member.Finish(ctx, m)
 }
 
 func (*launcher) GiveUp(ctx context.Context, cause error) error { return member.GiveUp(ctx, cause) }

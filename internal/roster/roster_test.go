@@ -2,6 +2,7 @@ package roster_test
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -16,14 +17,15 @@ import (
 	"github.com/kolo-go/kolo/internal/settings"
 )
 
-func TestOnlyAWorkerThatMissedTheFirstRoundIsLate(t *testing.T) {
+// job starts an elastic rendezvous, and returns what adds a worker to it.
+func job(t *testing.T, least int) (context.Context, *rendezvous.Server, func(id int) *rendezvous.Worker) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	defer cancel()
+	t.Cleanup(cancel)
 	server, err := rendezvous.Listen("127.0.0.1:0", 2, "secret")
 	require.NoError(t, err)
-	defer server.Close()
-	server.Manage(settings.Elastic, 2)
-	worker := func(id int) *rendezvous.Worker {
+	t.Cleanup(server.Close)
+	server.Manage(settings.Elastic, least)
+	return ctx, server, func(id int) *rendezvous.Worker {
 		server.Expect(id, "here")
 		w := rendezvous.NewWorker(settings.Launch{
 			Job:        driver.Job{Launcher: "kolo", Hosted: true, Rank: id, Size: 3, Rendezvous: server.Addr(), Secret: "secret"},
@@ -32,6 +34,10 @@ func TestOnlyAWorkerThatMissedTheFirstRoundIsLate(t *testing.T) {
 		t.Cleanup(w.Close)
 		return w
 	}
+}
+
+func TestOnlyAWorkerThatMissedTheFirstRoundIsLate(t *testing.T) {
+	ctx, server, worker := job(t, 2)
 	var joins errgroup.Group
 	join := func(w *rendezvous.Worker) roster.Roster {
 		r := roster.Launcher()
@@ -42,7 +48,7 @@ func TestOnlyAWorkerThatMissedTheFirstRoundIsLate(t *testing.T) {
 	// The first round meets, and its world never starts.
 	survivor, victim := worker(0), worker(1)
 	old := join(survivor)
-	_, err = victim.Enter(ctx, 0, time.Minute)
+	_, err := victim.Enter(ctx, 0, time.Minute)
 	require.NoError(t, err)
 	server.Died(1, "it was killed")
 	newcomer := worker(2)
@@ -61,4 +67,33 @@ func TestOnlyAWorkerThatMissedTheFirstRoundIsLate(t *testing.T) {
 		assert.False(t, r.Late(), "a second loop starts from its own state")
 		assert.NoError(t, r.End(nil))
 	}
+}
+
+func TestRemovedWorkerStaysUntilAnotherHasTheState(t *testing.T) {
+	ctx, server, worker := job(t, 1)
+	holder, old, young := worker(0), roster.Launcher(), roster.Launcher()
+	world, err := old.Join(holder.Context(ctx))
+	require.NoError(t, err)
+	old.Synced()
+
+	heir, joined := worker(1), make(chan error)
+	join := func() { _, err := young.Join(heir.Context(ctx)); joined <- err }
+	go join()
+	require.Eventually(t, func() bool { return old.Pending(world) != 0 }, time.Minute, time.Millisecond)
+	for range 2 { // each of these generations breaks before the state has been sent
+		_, err = old.Join(holder.Context(ctx))
+		require.NoError(t, errors.Join(err, <-joined))
+		assert.True(t, young.Late())
+		server.Remove(0)
+		if heir.Seat().Round == 3 {
+			young.Synced()
+			assert.False(t, young.Late())
+		}
+		go join()
+	}
+	_, err = old.Join(holder.Context(ctx))
+	assert.ErrorIs(t, err, rendezvous.ErrRemoved)
+	require.NoError(t, <-joined)
+	assert.Equal(t, 1, heir.Seat().Size)
+	assert.NoError(t, young.End(nil))
 }
