@@ -27,8 +27,9 @@ var ErrRemoved = elastic.ErrRemoved
 
 // State is hvd.elastic.State, from [ObjectState] or [TorchState]. It is for one goroutine at a time.
 type State struct {
-	h     *Instance
-	state *elastic.State
+	h      *Instance
+	state  *elastic.State
+	resets int // as the latest ElasticRun started
 
 	model     []Param // as given to TorchState
 	optimizer bool
@@ -68,7 +69,7 @@ func (h *Instance) TorchState(model []Param, optimizer optim.Stateful, fields ..
 func (s *State) RegisterResetCallbacks(callbacks ...func(ctx context.Context) error) {
 	for _, callback := range callbacks {
 		s.state.OnReset(func(ctx context.Context, _ distributed.ComputationModel) error {
-			if callback == nil || s.state.Resets() == 0 {
+			if callback == nil || s.state.Resets() == s.resets {
 				return nil
 			}
 			return callback(ctx)

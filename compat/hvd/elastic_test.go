@@ -96,25 +96,31 @@ func elasticWorker(ctx context.Context, script *elastictest.Script) error {
 		return err
 	}
 	second, _ := hvd.ObjectState()
-	return hvd.ElasticRun(ctx, second, second.Commit)
+	before := resets
+	err = errors.Join(hvd.ElasticRun(ctx, second, second.Commit), hvd.ElasticRun(ctx, state, state.Commit))
+	if err == nil && resets != before {
+		return errors.New("a callback ran with no reset")
+	}
+	return err
 }
 
 // beforeTheLoop makes the collectives that scripts put after Init. A new worker has nobody to make them with.
-func beforeTheLoop(ctx context.Context, script *elastictest.Script, params []hvd.Param, opt optim.Stateful, state *hvd.State) error {
+func beforeTheLoop(ctx context.Context, script *elastictest.Script, params []hvd.Param, opt *optim.Distributed, state *hvd.State) error {
 	if script.Random > 0 {
 		return nil // a death here is not survived
 	}
 	if err := errors.Join(hvd.BroadcastParameters(ctx, params, 0), hvd.BroadcastOptimizerState(ctx, opt, 0)); err != nil {
 		return err
 	}
-	errs := []error{failure(hvd.Allreduce(ctx, tensor.Of([]float64{1}))), failure(hvd.Join(ctx)), state.Sync(ctx)}
+	errs := []error{failure(hvd.Allreduce(ctx, tensor.Of([]float64{1}))), failure(hvd.Join(ctx)), state.Sync(ctx), opt.Step(ctx)}
 	if errors.Join(errs...) == nil {
 		return nil
 	}
 	empty, _ := hvd.ObjectState()
 	modelOnly, _ := hvd.TorchState(params, nil)
 	errs = append(errs, hvd.ElasticRun(ctx, empty, empty.Commit), hvd.ElasticRun(ctx, modelOnly, modelOnly.Commit))
-	for i, want := range []string{"move the collective", "move the collective", "move the collective", `the parameter "w"`, "the optimizer"} {
+	const move = "move the collective"
+	for i, want := range []string{move, move, move, move, `the parameter "w"`, "the optimizer"} {
 		if !errors.Is(errs[i], distributed.ErrInvalid) || !strings.Contains(errs[i].Error(), want) {
 			return errors.Join(fmt.Errorf("call %d did not say %q", i, want), errs[i])
 		}

@@ -1,13 +1,49 @@
 package hvd
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/async"
 )
 
 // errLate refuses a collective that the other ranks made before this worker was started.
 var errLate = fmt.Errorf("hvd: %w", invalid("this worker has joined a running job, whose ranks wait for it in ElasticRun: "+
 	"move the collective into the function of ElasticRun, and keep its result in the state"))
+
+// refusingEngine fails every call with errLate. A late worker's optimizers have it until ElasticRun.
+func refusingEngine() (*async.Engine, error) {
+	alone := distributed.Serial()
+	e, err := async.New(context.Background(), alone)
+	if err == nil {
+		e.Abort(errLate)
+		err = e.Close()
+	}
+	return e, errors.Join(err, alone.Close())
+}
+
+// catchUp ends a worker's being late, as it enters ElasticRun. The caller holds h.changing.
+func (h *Instance) catchUp(s *State) (err error) {
+	if !h.late.Load() {
+		return nil
+	}
+	if err := h.skipped.heldBy(s); err != nil {
+		return err
+	}
+	h.skipped = skipped{}
+	h.late.Store(false)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, r := range h.sets {
+		if r != nil {
+			err = errors.Join(err, h.rebind(r))
+		}
+	}
+	return err
+}
 
 // skipped is what a late worker was to be sent by broadcasts before ElasticRun. The state brings it instead.
 type skipped struct {

@@ -73,7 +73,13 @@ func (h *Instance) DistributedOptimizer(optimizer optim.Optimizer, opts ...Optio
 	if c.name != "" {
 		c.optimizer = append(c.optimizer, optim.WithName(c.name))
 	}
-	d, err := optim.NewDistributed(c.engine, optimizer, c.optimizer...)
+	engine := c.engine
+	if h.late.Load() {
+		if engine, err = refusingEngine(); err != nil {
+			return nil, err
+		}
+	}
+	d, err := optim.NewDistributed(engine, optimizer, c.optimizer...)
 	if err != nil {
 		return nil, err
 	}

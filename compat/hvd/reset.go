@@ -135,11 +135,10 @@ func (g *generations) Join(ctx context.Context) (distributed.ComputationModel, e
 		if h.running {
 			return nil, invalid("ElasticRun is already running")
 		}
-		if err := h.skipped.heldBy(g.state); err != nil {
+		if err := h.catchUp(g.state); err != nil {
 			return nil, err
 		}
-		g.started, h.running, h.skipped = true, true, skipped{}
-		h.late.Store(false)
+		g.started, h.running, g.state.resets = true, true, g.state.state.Resets()
 		return *h.model.Load(), nil
 	}
 	h.leave()
