@@ -74,6 +74,7 @@ var allocations = onRanks("allocations", func(ctx context.Context, m distributed
 		shared, _ := distributed.Alloc[float32](m, n)
 		add(fmt.Sprint("sum of ", n), func() error { return distributed.AllReduce(ctx, m, xs, distributed.Sum) })
 		add(fmt.Sprint("sum of allocated ", n), func() error { return distributed.AllReduce(ctx, m, shared, distributed.Sum) })
+		add(fmt.Sprint("sum out of place of ", n), func() error { return distributed.AllReduceInto(ctx, m, shared, xs, distributed.Sum) })
 		add(fmt.Sprint("average with options of ", n), func() error {
 			return distributed.AllReduce(ctx, m, xs, distributed.Average, distributed.Prescale(0.5), distributed.Tag("t"))
 		})
@@ -111,7 +112,7 @@ func TestASteadyStateAllocatesNothing(t *testing.T) {
 		for _, n := range []int{2, 5} {
 			counts, _ := succeed(t, allocations, n, none{}, transport)
 			for rank, byCall := range counts {
-				assert.Len(t, byCall, 16)
+				assert.Len(t, byCall, 19)
 				for name, count := range byCall {
 					assert.Zero(t, count, "%s on rank %d of %d", name, rank, n)
 				}
