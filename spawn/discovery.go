@@ -13,7 +13,7 @@ import (
 	"github.com/kolo-go/kolo/internal/netaddr"
 )
 
-const discoveryInterval = time.Second
+var discoveryInterval = time.Second // tests shorten it
 
 // pool is the hosts of an elastic job.
 type pool struct {

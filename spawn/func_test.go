@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -35,6 +36,7 @@ func TestMain(m *testing.M) {
 		launcherMain(kind, os.Args[1:])
 		return
 	}
+	discoveryInterval = 20 * time.Millisecond
 	goleak.VerifyTestMain(m)
 }
 
