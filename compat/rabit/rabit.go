@@ -15,6 +15,7 @@ import (
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/internal/member"
 	"github.com/kolo-go/kolo/internal/recovery"
+	"github.com/kolo-go/kolo/internal/rendezvous"
 	"github.com/kolo-go/kolo/internal/settings"
 )
 
@@ -90,7 +91,8 @@ func (s *session) start(ctx context.Context, args []string, opts []distributed.O
 		job.opts = append(job.opts, distributed.WithCheck(true))
 	}
 	config := recovery.Config{
-		Membership: job, Respawns: respawns, Attempt: member.Attempt(), Replicas: s.replicas, Timeout: s.recoveryLimit(),
+		Membership: job, Respawns: respawns, Replicas: s.replicas, Timeout: s.recoveryLimit(),
+		Founder: func() bool { return founder(ctx) },
 	}
 	if len(s.mocks) > 0 {
 		config.OnCall = s.dieIfMocked
@@ -103,6 +105,13 @@ func (s *session) start(ctx context.Context, args []string, opts []distributed.O
 		return nil, err
 	}
 	return rest, nil
+}
+
+// founder reports whether this process was in the launcher's first round. A respawned
+// one was, if the one before it died before Init.
+func founder(ctx context.Context) bool {
+	w, _ := rendezvous.Self(ctx) // Join has reported any error
+	return w == nil || w.Attempt == 0 || w.Seat().Since == 1
 }
 
 // underTracker reports whether DMLC's launcher started this process, whose workers would each run alone.

@@ -71,6 +71,26 @@ func TestTheJobStopsAndSaysWhy(t *testing.T) {
 	}
 }
 
+var falseStart = spawn.Register("false start", func(ctx context.Context, _ struct{}) (sum []int, err error) {
+	if member.Attempt() == 0 {
+		return nil, syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	}
+	if _, err := rabit.Init(ctx, nil); err != nil {
+		return nil, err
+	}
+	sum = []int{1}
+	return sum, errors.Join(rabit.Allreduce(ctx, sum, rabit.Sum, nil), rabit.Finalize(ctx))
+})
+
+func TestAllRanksMayDieBeforeInit(t *testing.T) {
+	for _, size := range []int{1, 2} {
+		got, out, err := launch(t, falseStart, size, struct{}{}, spawn.WithMaxRespawns(size))
+		require.NoError(t, err, out)
+		assert.Equal(t, slices.Repeat([][]int{{size}}, size), got)
+		assert.Equal(t, size, strings.Count(out, "respawning"), out)
+	}
+}
+
 type pact struct {
 	Ranks []int
 	Dir   string

@@ -1,9 +1,13 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/internal/codec"
@@ -198,30 +202,61 @@ func (e *Engine) install(ctx context.Context, name string, next *checkpoint) err
 	return nil
 }
 
+// usualPatience is how long a rank waits for replicas before it asks what the others are doing.
+const usualPatience = time.Second
+
 // spread returns once every rank holds the pending checkpoint, with its replicas.
 func (e *Engine) spread(ctx context.Context) error {
 	locals := e.pending.locals
-	if len(locals) > 1 {
-		// Messages have no check: one to a rank that is in another call would wait for ever.
-		if err := e.round(ctx, "CheckPoint with a local model"); err != nil {
-			return err
-		}
+	if len(locals) <= 1 {
+		return e.round(ctx, "CheckPoint")
 	}
-	for d := 1; d < len(locals); d++ {
-		world, sent := e.world, make(chan error, 1)
-		go func() { sent <- distributed.SendObject(ctx, world, locals[0], e.before(e.rank, -d)) }()
-		replica, err := distributed.RecvObject[[]byte](ctx, world, e.before(e.rank, d))
-		if err != nil {
-			world.Abort(err) // ends the send
-			<-sent
-			return err
+	tasks, ctx := errgroup.WithContext(ctx)
+	arrived := make(chan struct{})
+	tasks.Go(func() (err error) {
+		for d := 1; d < len(locals) && err == nil; d++ {
+			err = distributed.SendObject(ctx, e.world, locals[0], e.before(e.rank, -d))
 		}
-		if err := <-sent; err != nil {
-			return err
+		return err
+	})
+	tasks.Go(func() error {
+		for d := 1; d < len(locals); d++ {
+			replica, err := distributed.RecvObject[[]byte](ctx, e.world, e.before(e.rank, d))
+			if err != nil {
+				return err
+			}
+			locals[d] = replica
 		}
-		locals[d] = replica
+		close(arrived)
+		return nil
+	})
+	tasks.Go(func() error { return e.confirm(ctx, arrived) })
+	return tasks.Wait()
+}
+
+// confirm returns once the replicas have arrived on every rank, which takes one round.
+// Messages have no check, so one from a rank that is in another call would never come.
+// A rank that tires of waiting therefore enters the round early and says so. Then the
+// check finds the mismatch, or else a second round follows the replicas.
+func (e *Engine) confirm(ctx context.Context, arrived <-chan struct{}) error {
+	const name = "CheckPoint with a local model"
+	waiting := []bool{false}
+	select {
+	case <-arrived:
+	case <-time.After(cmp.Or(e.config.patience, usualPatience)):
+		waiting[0] = true
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-	return e.round(ctx, "CheckPoint")
+	if err := distributed.AllReduce(ctx, e.world, waiting, distributed.Max, distributed.Tag(name)); err != nil || !waiting[0] {
+		return err
+	}
+	select {
+	case <-arrived:
+		return e.round(ctx, name)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (e *Engine) commit() {

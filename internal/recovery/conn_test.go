@@ -73,6 +73,7 @@ func (c *conn) transfer(collective bool, buf []byte, move func() error) (err err
 	}
 	if collective {
 		c.collectives++
+		c.begun++
 	}
 	if k != nil && !k.midway {
 		c.die(k)

@@ -45,12 +45,16 @@ type Membership interface {
 type Config struct {
 	Membership Membership
 	Respawns   bool          // dead ranks come back; otherwise nothing is kept, and a failure is final
-	Attempt    int           // how often this rank has been respawned
 	Replicas   int           // how many other ranks hold a rank's local model
 	Timeout    time.Duration // the longest recovery, or 0 for no limit
 
 	// OnCall, if set, runs on entering a collective or a checkpoint, replayed or not.
 	OnCall func(name string, version, seqno int)
+	// Founder reports, after a Join, whether the job has had no world without this
+	// process. If it is nil, that is so.
+	Founder func() bool
+
+	patience time.Duration // replaces usualPatience in tests
 }
 
 // Engine is one rank. It runs one call at a time.

@@ -1,10 +1,12 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/kolo-go/kolo/backends/inproc"
 	"github.com/kolo-go/kolo/distributed"
@@ -41,7 +43,8 @@ type job struct {
 	size, replicas int
 	kills          []kill
 	program        func(ctx context.Context, p *process) error
-	skipVote       bool // breaks the protocol
+	patience       time.Duration // for replicas, or 0 for more than any job needs
+	skipVote       bool          // breaks the protocol
 
 	processes sync.WaitGroup
 	mu        sync.Mutex
@@ -50,7 +53,7 @@ type job struct {
 	holds     []bool // by rank, whether a living process has come out of Open
 	fallen    int    // deaths since the last world was made
 	deaths    int
-	lostAll   bool // at some moment no rank held anything
+	lostAll   bool // at some moment since all last held something, no rank did
 	lostLocal bool // or no holder of some rank's local model did
 	done      bool
 	cause     error // given to GiveUp
@@ -73,6 +76,7 @@ type process struct {
 	engine        *Engine
 	world         *world
 	steps         [points]int
+	begun         int    // collective transfers, in all its worlds
 	call          string // the last that it entered
 	levelling     bool
 	ahead         bool // it has finished a transfer that others failed
@@ -112,7 +116,8 @@ func (j *job) spawn(ctx context.Context, rank, attempt int) {
 
 func (p *process) live(ctx context.Context) (err error) {
 	p.engine, err = Open(ctx, Config{
-		Membership: p, Respawns: true, Attempt: p.attempt, Replicas: p.replicas,
+		Membership: p, Respawns: true, Replicas: p.replicas, patience: cmp.Or(p.patience, watchdog),
+		Founder: func() bool { return p.attempt == 0 },
 		OnCall: func(name string, _, _ int) {
 			p.locked(func() { p.call, p.levelling = name, false; p.reach(atCall) })
 		},
@@ -120,7 +125,11 @@ func (p *process) live(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	p.locked(func() { p.holds[p.rank], p.levelling = !p.dead, false })
+	p.locked(func() {
+		if p.holds[p.rank], p.levelling = !p.dead, false; !slices.Contains(p.holds, false) {
+			p.lostAll, p.lostLocal = false, false // what the job has survived excuses no later stop
+		}
+	})
 	return p.program(ctx, p)
 }
 

@@ -11,7 +11,7 @@ import (
 // standing is what a rank tells the others in a new world.
 type standing struct {
 	Informed  bool // otherwise it is new, and holds nothing
-	Respawned bool
+	Founder   bool // no call can have finished without this process
 	Version   int
 	Calls     int  // the length of its journal
 	Kept      int  // and what is left of that after a checkpoint
@@ -22,7 +22,7 @@ type standing struct {
 
 func (e *Engine) standing() standing {
 	s := standing{
-		Informed: e.informed, Respawned: e.config.Attempt > 0,
+		Informed: e.informed, Founder: e.config.Founder == nil || e.config.Founder(),
 		Version: e.saved.version, Calls: len(e.journal.entries), Kept: e.journal.kept,
 		Saving: e.pending != nil, Overtaken: e.pending != nil && e.saved.lazy != nil,
 		Replicas: len(e.saved.locals) - 1,
@@ -122,8 +122,8 @@ func (e *Engine) give(ctx context.Context, t transfer) error {
 func (e *Engine) plan(all []standing) (plan, error) {
 	p := plan{replicas: absent}
 	if !slices.ContainsFunc(all, func(s standing) bool { return s.Informed }) {
-		if slices.ContainsFunc(all, func(s standing) bool { return !s.Respawned }) {
-			return p, nil // no call can have finished without that rank
+		if slices.ContainsFunc(all, func(s standing) bool { return s.Founder }) {
+			return p, nil // the job has not begun
 		}
 		return p, fmt.Errorf("%w: every rank has died, and checkpoints live only in the ranks' memory", ErrLost)
 	}

@@ -149,6 +149,9 @@ func TestSimulation(t *testing.T) {
 			continue
 		}
 		j := s.job(newProgram(s.size, s.how))
+		if i >= single && i%2 == 0 {
+			j.patience = time.Nanosecond
+		}
 		require.NoError(t, judge(t.Context(), j, s.how, watchdog), "schedule %d: %+v", i, s)
 		if i < single {
 			require.Positive(t, j.deaths, "schedule %d: %+v", i, s)
