@@ -46,11 +46,13 @@ func elasticWorker(ctx context.Context, script *elastictest.Script) error {
 	state.RegisterResetCallbacks(func(ctx context.Context) error { resets++; return hvd.Barrier(ctx) })
 
 	err = hvd.ElasticRun(ctx, state, func(ctx context.Context) error {
-		last, err := hvd.AddProcessSet(ctx, hvd.NewProcessSet(hvd.Size()-1))
-		if err != nil {
-			return err
+		last := hvd.NewProcessSet(hvd.Size() - 1)
+		if hvd.Size() > 1 { // or else it is the global set
+			if _, err := hvd.AddProcessSet(ctx, last); err != nil {
+				return err
+			}
 		}
-		if gone.ID() >= 0 || pair.Size() != 2 || (wide.Size() == 2) != (hvd.Size() > 2) || hvd.GlobalProcessSet().Size() != hvd.Size() {
+		if gone.ID() >= 0 || (pair.Size() == 2) != (hvd.Size() > 1) || (wide.Size() == 2) != (hvd.Size() > 2) || hvd.GlobalProcessSet().Size() != hvd.Size() {
 			return fmt.Errorf("among %d ranks the sets have the sizes %d, %d and %d", hvd.Size(), gone.Size(), pair.Size(), wide.Size())
 		}
 		script.Note(elastictest.Note{Kind: "started", Rank: hvd.Rank(), Size: hvd.Size(), Step: resets})
