@@ -44,7 +44,7 @@ func (c *crew) tickLaggards(d time.Duration) (stuck bool) {
 	for _, w := range c.workers {
 		var limit time.Duration
 		var why string
-		awaited := memberWaits && (w.stays() || voting && slices.Contains(c.members, w))
+		awaited := memberWaits && (w.stays() || c.needed(w) || voting && slices.Contains(c.members, w))
 		switch {
 		case present(w) || w.reported || !w.lag.started:
 		case w.since == 0 && anyWaits && c.mode == settings.Respawn, awaited && !w.attached:
