@@ -272,10 +272,12 @@ func (e *elastic) await(usable int) {
 		}
 		return fmt.Errorf("%s (%w)", text, e.barredBy)
 	}
+	hopeless := usable < e.Min && e.Discover == nil && e.CooldownMax == 0
+	lostMember := e.rounds > 0 && len(e.setbacks) > 0 // the survivors may hang, and never ask for a round
 	switch {
-	case !e.short && usable > 0 || e.doomed():
+	case !e.short && usable > 0 && (!hopeless || !lostMember) || e.doomed():
 		e.stopWaiting()
-	case usable < e.Min && e.Discover == nil && e.CooldownMax == 0:
+	case hopeless:
 		e.giveUp(explain(lack + ", and no host may get another"))
 	case e.deadline == nil:
 		e.say("the job waits up to %v: %s", e.Timeout, lack)

@@ -2,11 +2,15 @@ package spawn
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/kolo-go/kolo/distributed"
 )
 
 func TestRespawnThatHangsBeforeInitIsKilled(t *testing.T) {
@@ -33,3 +37,18 @@ func TestRankThatHangsInItsOwnCodeIsKilled(t *testing.T) {
 		})
 	}
 }
+
+func TestJobThatCannotRecoverDoesNotWaitForAHungSurvivor(t *testing.T) {
+	_, err := abandon.Run(t.Context(), 2, none{}, WithElastic(Elastic{}), onNode, WithReportPeriod(0), WithOutput(nil, nil))
+	assert.ErrorIs(t, err, errOwn)
+	assert.ErrorContains(t, err, "it needs 2 ranks and has 1, and no host may get another")
+}
+
+// abandon loses rank 1 while rank 0 makes no call.
+var abandon = Register("abandon", func(ctx context.Context, _ none) (none, error) {
+	if _, err := distributed.Init(ctx); myRank() == 1 {
+		return none{}, cmp.Or(err, errOwn)
+	}
+	<-ctx.Done()
+	return none{}, nil
+})
