@@ -12,16 +12,21 @@ import (
 // associative, but it must give the same result on every rank. It is called on
 // matching chunks of the vectors, cut between rows if [RowLen] is given, and
 // must not keep them.
-func AllReduceFunc[T Element](ctx context.Context, cm ComputationModel, xs []T, combine func(acc, next []T), opts ...CallOption) error {
-	m, b := coreOf(cm), BufferOf(xs)
+func AllReduceFunc[T Element](ctx context.Context, m ComputationModel, xs []T, combine func(acc, next []T), opts ...CallOption) error {
+	return AllReduceFuncInto(ctx, m, xs, xs, combine, opts...)
+}
+
+// AllReduceFuncInto is [AllReduceFunc] into dst, under the rules of [AllReduceInto].
+func AllReduceFuncInto[T Element](ctx context.Context, cm ComputationModel, dst, src []T, combine func(acc, next []T), opts ...CallOption) error {
+	m, b := coreOf(cm), BufferOf(src)
 	var c call
 	c.describe(kindAllReduceFunc, b.typ, opts)
 	c.setCount(b.Len())
-	if combine == nil {
+	if checkInto(&c, dst, src); combine == nil {
 		c.reject("the function is nil")
 	}
 	return m.collective(ctx, &c, func() error {
-		if err := m.agree(ctx, &c); err != nil || len(xs) == 0 {
+		if err := m.agree(ctx, &c); err != nil || len(src) == 0 {
 			return err
 		}
 		row := c.rowLen << b.shift()
@@ -29,7 +34,7 @@ func AllReduceFunc[T Element](ctx context.Context, cm ComputationModel, xs []T, 
 			for _, next := range pieces[1:] {
 				combine(view[T](pieces[0]), view[T](next))
 			}
-			copy(b.data[offset:], pieces[0])
+			copy(view[byte](dst)[offset:], pieces[0])
 		})
 	})
 }

@@ -39,13 +39,18 @@ func AllReduceInto[T Element](ctx context.Context, cm ComputationModel, dst, src
 	c.describeBuffer(m, kindAllReduce, b, opts)
 	c.setCount(len(src))
 	c.setOp(op)
-	switch {
+	checkInto(&c, dst, src)
+	return m.collective(ctx, &c, func() error { return m.allReduce(ctx, &c, out, b.data) })
+}
+
+// checkInto rejects a dst that cannot take the reduction of src.
+func checkInto[T Element](c *call, dst, src []T) {
+	switch out, in := view[byte](dst), view[byte](src); {
 	case len(dst) != len(src):
 		c.reject("dst has %d elements, and src has %d", len(dst), len(src))
-	case overlap(out, b.data) && address(out) != address(b.data):
+	case overlap(out, in) && address(out) != address(in):
 		c.reject("dst overlaps src, and is not the same slice")
 	}
-	return m.collective(ctx, &c, func() error { return m.allReduce(ctx, &c, out, b.data) })
 }
 
 // Reduce replaces root's xs by the reduction of all ranks' xs. The others' are left alone.

@@ -39,7 +39,7 @@ type standing struct {
 func (h *Instance) enter(ctx context.Context, open func() error) error {
 	for {
 		err := open()
-		if _, lost := errors.AsType[*distributed.PeerError](err); !lost || !h.recovers || ctx.Err() != nil {
+		if !roster.Lost(err) || !h.recovers || ctx.Err() != nil {
 			return err
 		}
 		h.leave()

@@ -191,7 +191,10 @@ func checkManual(r *rank) {
 			}
 		}
 		xs, want := int64s.noise(r, n, r.me, 0), int64s.noise(r, n, 0, 0)
+		into := make([]int64, n)
+		r.ok(distributed.AllReduceFuncInto(r.ctx, r.m, into, xs, combine, distributed.RowLen(rowLen)))
 		r.ok(distributed.AllReduceFunc(r.ctx, r.m, xs, combine, distributed.RowLen(rowLen)))
+		identical(r, "the result of AllReduceFuncInto", into, xs)
 		want = want[:min(n, period*rowLen)] // after which both the data and the rows repeat
 		for rank := 1; rank < r.size; rank++ {
 			combine(want, int64s.noise(r, len(want), rank, 0))

@@ -105,7 +105,7 @@ func (r *run) loop(ctx context.Context, f Func) (err error) {
 			return wrap("Run", err)
 		}
 		err = r.generation(ctx, f)
-		_, lost := errors.AsType[*distributed.PeerError](err)
+		lost := roster.Lost(err)
 		_, updated := errors.AsType[*HostsUpdated](err)
 		if !lost && !updated && !errors.Is(err, errUnfinished) || !r.roster.Recovers() || ctx.Err() != nil {
 			return err

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/kolo-go/kolo/examples/internal/exampletest"
+	"github.com/kolo-go/kolo/spawn"
 )
 
 func TestMain(m *testing.M) { exampletest.Main(m, main) }
@@ -41,4 +44,14 @@ func TestBadFlags(t *testing.T) {
 		assert.EqualError(t, err, "exit status 2")
 		assert.Contains(t, out, want)
 	}
+}
+
+func TestAStalledRankIsLeftBehind(t *testing.T) {
+	var out strings.Builder
+	const script = `[ $KOLO_RANK = 0 ] && pause=1h; exec "$0" -epochs 1 -pause ${pause:-0}`
+	err := spawn.Command(t.Context(), 3, []string{"sh", "-c", script, os.Args[0]},
+		spawn.WithElastic(spawn.Elastic{Min: 1}), spawn.WithOutput(&out, &out),
+		spawn.WithEnv("TEST_AS_EXAMPLE=1", "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS=1", "KOLO_COLLECTIVE_TIMEOUT=2s"))
+	require.NoError(t, err, "%s", &out)
+	require.Contains(t, out.String(), "accuracy: ")
 }

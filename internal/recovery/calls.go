@@ -37,8 +37,7 @@ func AllreduceFunc[T any](ctx context.Context, e *Engine, xs []T, combine func(a
 	own := unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(xs))), len(xs)*size)
 	sig := signature{"AllreduceFunc", objectName[T](), 0, len(xs), absent}
 	return inPlace(ctx, e, sig, own, bad, prepare, func(out []byte) error {
-		copy(out, own)
-		return distributed.AllReduceFunc(ctx, e.world, out, func(acc, next []byte) {
+		return distributed.AllReduceFuncInto(ctx, e.world, out, own, func(acc, next []byte) {
 			for i := 0; i < len(acc); i += size {
 				combine((*T)(unsafe.Pointer(&acc[i])), (*T)(unsafe.Pointer(&next[i])))
 			}
