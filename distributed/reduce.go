@@ -80,12 +80,16 @@ func ReduceBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, roo
 
 // Share returns which of n rows [ReduceScatter] gives to this rank: from first
 // up to, but not including, end. The first n mod WorldSize ranks get one more than the rest.
-func Share(m ComputationModel, n int) (first, end int) {
-	c := coreOf(m)
-	if c.rank < 0 || n < 0 {
+func Share(m ComputationModel, n int) (first, end int) { return ShareOf(m, coreOf(m).rank, n) }
+
+// ShareOf is [Share] for any rank of m, as when cutting the parts of an [AllToAll].
+// A rank that m does not have gets no rows.
+func ShareOf(m ComputationModel, rank, n int) (first, end int) {
+	size := coreOf(m).size
+	if rank < 0 || rank >= size || n < 0 {
 		return 0, 0
 	}
-	return shareStart(n, c.size, c.rank), shareStart(n, c.size, c.rank+1)
+	return shareStart(n, size, rank), shareStart(n, size, rank+1)
 }
 
 func shareStart(n, size, rank int) int { return rank*(n/size) + min(rank, n%size) }
