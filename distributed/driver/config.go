@@ -41,7 +41,7 @@ type Network struct {
 
 // Job is what the launcher told this process.
 type Job struct {
-	Launcher string // the launcher's name, for messages; empty if there is none
+	Launcher string // the launcher's name; "WithJob" if that option stands in for it, and empty if there is none
 	MPI      bool   // whether it is an MPI's
 	Rank     int
 	Size     int
