@@ -42,10 +42,10 @@ func WithHosts(hosts ...string) Option {
 	return func(o *options) { o.hosts = append([]string{}, hosts...) }
 }
 
-// WithOptions gives options to every rank's model, over the environment's
+// WithModelOptions gives options to every rank's model, over the environment's
 // settings. Those that matter here are the check, the collective timeout, the
 // stall warning and logging.
-func WithOptions(opts ...distributed.Option) Option {
+func WithModelOptions(opts ...distributed.Option) Option {
 	return func(o *options) { o.model = append(o.model, opts...) }
 }
 

@@ -162,7 +162,7 @@ func TestAbsentRanksAreLoggedAndTimedOut(t *testing.T) {
 			time.Sleep(time.Hour)
 		}
 		return m.Barrier(ctx)
-	}, inproc.WithOptions(
+	}, inproc.WithModelOptions(
 		distributed.WithCollectiveTimeout(time.Minute),
 		distributed.WithStallWarning(10*time.Second),
 		distributed.WithLogger(slog.New(slog.NewTextHandler(&log, nil))),
@@ -185,7 +185,7 @@ func TestAnAbandonedBufferIsLeftAlone(t *testing.T) {
 		defer cancel()
 		assert.ErrorIs(t, distributed.Broadcast(ctx, m, xs, 1), context.DeadlineExceeded)
 		return nil
-	}, inproc.WithOptions(distributed.WithCheck(false)))
+	}, inproc.WithModelOptions(distributed.WithCheck(false)))
 	require.Equal(t, []int{0}, xs)
 }
 
@@ -231,7 +231,7 @@ func TestSendToARankThatCloses(t *testing.T) {
 func TestUncheckedCallsThatDifferAreAnError(t *testing.T) {
 	e := failure(t, run(t, 2, func(ctx context.Context, m model) error {
 		return distributed.Broadcast(ctx, m, make([]byte, 1+m.Rank()), 0)
-	}, inproc.WithOptions(distributed.WithCheck(false))))
+	}, inproc.WithModelOptions(distributed.WithCheck(false))))
 	require.Len(t, e.Failed, 2)
 	require.ErrorContains(t, e, "rank 0 sends 1 bytes in Broadcast, and rank 1 expects 2")
 }
@@ -254,7 +254,7 @@ func TestBadArguments(t *testing.T) {
 		"0 hosts for 2 ranks": inproc.WithHosts(),
 		"FailAt(2, 0)":        inproc.FailAt(2, 0),
 		"FailAt(0, -1)":       inproc.FailAt(0, -1),
-		"negative":            inproc.WithOptions(distributed.WithCollectiveTimeout(-1)),
+		"negative":            inproc.WithModelOptions(distributed.WithCollectiveTimeout(-1)),
 	} {
 		_, err := inproc.New(2, opt)
 		require.ErrorIs(t, err, distributed.ErrInvalid)

@@ -38,7 +38,7 @@ func (f fake) factory(ctx context.Context, size int) ([]model, error) {
 
 func (f fake) conns(start context.Context, hosts []string) ([]driver.Conn, error) {
 	wires, err := inproc.New(len(hosts), inproc.WithHosts(hosts...),
-		inproc.WithOptions(distributed.WithCheck(false), distributed.WithStallWarning(0)))
+		inproc.WithModelOptions(distributed.WithCheck(false), distributed.WithStallWarning(0)))
 	conns, shared := make([]driver.Conn, len(wires)), new(sync.Map)
 	for i, wire := range wires {
 		c := &bare{fake: f, wire: wire, start: start, groups: shared, sent: make([]chan struct{}, len(hosts))}

@@ -213,7 +213,7 @@ func (p *process) Join(ctx context.Context) (distributed.ComputationModel, error
 		p.world.broken, p.world = true, nil
 	}
 	if p.joining = append(p.joining, p); len(p.joining) == p.size {
-		models, err := inproc.New(p.size, inproc.WithOptions(distributed.WithCheck(false)))
+		models, err := inproc.New(p.size, inproc.WithModelOptions(distributed.WithCheck(false)))
 		if err != nil {
 			return nil, err
 		}
