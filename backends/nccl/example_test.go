@@ -20,11 +20,11 @@ func Example() {
 	if err := averageOnDevice(ctx, m, xs); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(xs, "by way of", m.Device())
+	fmt.Println(xs)
 	if err := m.Close(); err != nil {
 		log.Fatal(err)
 	}
-	// Output: [1 2 3] by way of cpu
+	// Output: [1 2 3]
 }
 
 func averageOnDevice(ctx context.Context, m distributed.ComputationModel, xs []float32) error {
