@@ -54,7 +54,7 @@ git -c user.name=test -c user.email=test@example.com commit -qm snapshot`, "TREE
 // emptyDir returns a directory with the same path each time, as Go's build cache goes by the path of the source.
 func emptyDir(t *testing.T) string {
 	t.Helper()
-	parent := filepath.Join(os.TempDir(), fmt.Sprint("kolo-install-test-", os.Getuid())) //nolint:usetesting // t.TempDir's path changes
+	parent := filepath.Join(os.TempDir(), fmt.Sprint("kolo-install-test-", os.Getuid()))
 	require.NoError(t, os.MkdirAll(parent, 0o700))
 	lock, err := os.Open(parent)
 	require.NoError(t, err)
