@@ -17,7 +17,7 @@ func TestOutput(t *testing.T) {
 	alone, err := exampletest.Run(t.Context(), "-steps", "3", "-tables", "9,50,20")
 	require.NoError(t, err, alone)
 	require.Regexp(t, `^ranks: 1, backend: serial, .*\nrank 0 holds .*\nsteps   1 to   3: mean loss \d\.\d{4}\n$`, alone)
-	loss := alone[strings.Index(alone, "steps"):]
+	loss := strings.SplitAfter(alone, "\n")[2]
 
 	out, err := exampletest.Run(t.Context(), "-steps", "3", "-tables", "9,50,20", "-np", "4")
 	require.NoError(t, err, out)

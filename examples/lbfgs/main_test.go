@@ -22,7 +22,7 @@ func TestEveryWayToStart(t *testing.T) {
 	alone, err := exampletest.Run(t.Context())
 	require.NoError(t, err, alone)
 	require.Regexp(t, `^ranks: 1, backend: serial,.*\nstopped by GradientThreshold .*\nloss: 0\.\d+, accuracy: 0\.(8[5-9]|9\d)\d\n$`, alone)
-	last := alone[strings.Index(alone, "loss:"):]
+	last := strings.SplitAfter(alone, "\n")[2]
 
 	out, err := exampletest.Run(t.Context(), "-np", "4")
 	require.NoError(t, err, out)
