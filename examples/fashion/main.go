@@ -1,0 +1,95 @@
+// Command fashion trains a GoMLX network on Fashion-MNIST, with each batch shared
+// among ranks. It is a module of its own, so run it in its directory:
+//
+//	go run . -np 2                      starts two ranks itself
+//	go run . -np 2 -timeline run.json   also writes a trace for Perfetto
+//	go run . -scaling 5                 compares two ranks with one, on one core each
+//	kolo run -np 2 ./fashion            is one rank of a launcher's job
+//
+// The data comes from Debian's package dataset-fashion-mnist. It is by Han Xiao,
+// Kashif Rasul and Roland Vollgraf of Zalando Research, under the MIT license.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math"
+	"os"
+
+	_ "github.com/kolo-go/kolo/backends/tcp"
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/spawn"
+)
+
+type settings struct {
+	Data, Timeline, Checkpoints string
+	Epochs, Batch               int
+	Rate                        float64
+	Seed                        int64
+	Measure                     bool // on one core, in silence and without the test
+}
+
+var defaults = settings{Data: "/usr/share/datasets/fashion-mnist", Epochs: 4, Batch: 600, Rate: 0.01, Seed: 1}
+
+var worker = spawn.Register("fashion", work)
+
+// work is the life of one rank, however it was started.
+func work(ctx context.Context, s settings) (timing, error) {
+	if s.Measure {
+		if err := pin(); err != nil {
+			return timing{}, err
+		}
+	}
+	training, err := load(s.Data, "train")
+	if err != nil {
+		return timing{}, err
+	}
+	test, err := load(s.Data, "t10k")
+	if err != nil {
+		return timing{}, err
+	}
+	m, err := distributed.Init(ctx)
+	if err != nil {
+		return timing{}, err
+	}
+	defer m.Close() //nolint:errcheck // every collective has reported by then
+	return fit(ctx, m, training, test, s)
+}
+
+func main() {
+	spawn.Main()
+
+	s := defaults
+	np := flag.Int("np", 0, "start `N` ranks; without it, run as one rank of whatever launched this")
+	rounds := flag.Int("scaling", 0, "time `N` epochs on one rank and on -np ranks (default 2) in turn, each rank on one core")
+	flag.StringVar(&s.Data, "data", s.Data, "the `directory` of the four .gz files")
+	flag.StringVar(&s.Timeline, "timeline", "", "write rank 0's reductions to this `file`, as a Chrome trace")
+	flag.StringVar(&s.Checkpoints, "checkpoints", "", "save to this `directory` after each epoch, and resume from it")
+	flag.IntVar(&s.Epochs, "epochs", s.Epochs, "passes over the training images")
+	flag.IntVar(&s.Batch, "batch", s.Batch, "images in one step, over all ranks together")
+	flag.Float64Var(&s.Rate, "rate", s.Rate, "Adam's first learning rate, which falls to zero")
+	flag.Int64Var(&s.Seed, "seed", s.Seed, "seeds the first weights and the order of images")
+	flag.Parse()
+
+	if err := run(context.Background(), *np, *rounds, s); err != nil {
+		fmt.Fprintln(os.Stderr, "fashion:", err)
+		os.Exit(spawn.ExitCode(err))
+	}
+}
+
+func run(ctx context.Context, np, rounds int, s settings) error {
+	switch {
+	case flag.NArg() > 0:
+		return fmt.Errorf("%w: %q is not a flag", distributed.ErrInvalid, flag.Arg(0))
+	case s.Epochs < 1 || s.Batch < 1 || !(s.Rate > 0) || math.IsInf(s.Rate, 0):
+		return fmt.Errorf("%w: -epochs, -batch and -rate must be positive", distributed.ErrInvalid)
+	case rounds != 0:
+		return scaling(ctx, np, rounds, s)
+	case np == 0:
+		_, err := work(ctx, s)
+		return err
+	}
+	_, err := worker.Run(ctx, np, s, spawn.WithTags(false)) // only rank 0 prints
+	return err
+}
