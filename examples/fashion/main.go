@@ -30,14 +30,15 @@ type settings struct {
 	Measure                     bool // on one core, in silence and without the test
 }
 
-var defaults = settings{Data: "/usr/share/datasets/fashion-mnist", Epochs: 4, Batch: 600, Rate: 0.01, Seed: 1}
+var defaults = settings{Data: "/usr/share/datasets/fashion-mnist", Epochs: 3, Batch: 640, Rate: 0.01, Seed: 1}
 
 var worker = spawn.Register("fashion", work)
 
 // work is the life of one rank, however it was started.
-func work(ctx context.Context, s settings) (timing, error) {
+func work(ctx context.Context, s settings) (spent timing, err error) {
+	var cpu int
 	if s.Measure {
-		if err := pin(); err != nil {
+		if cpu, err = pin(); err != nil {
 			return timing{}, err
 		}
 	}
@@ -54,7 +55,9 @@ func work(ctx context.Context, s settings) (timing, error) {
 		return timing{}, err
 	}
 	defer m.Close() //nolint:errcheck // every collective has reported by then
-	return fit(ctx, m, training, test, s)
+	spent, err = fit(ctx, m, training, test, s)
+	spent.CPU = cpu
+	return spent, err
 }
 
 func main() {

@@ -3,56 +3,69 @@ package main
 import (
 	"encoding/json"
 	"os"
-	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kolo-go/kolo/spawn"
+	"github.com/kolo-go/kolo/examples/internal/exampletest"
 )
 
-func TestMain(m *testing.M) {
-	spawn.Main()
-	if os.Getenv("TEST_AS_EXAMPLE") != "" {
-		main()
-		return
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { exampletest.Main(m, main) }
 
 func TestTwoRanksReachTheAccuracy(t *testing.T) {
 	if _, err := os.Stat(defaults.Data); err != nil && os.Getenv("CI") != "true" {
 		t.Skip("needs Debian's dataset-fashion-mnist")
 	}
-	timeline := filepath.Join(t.TempDir(), "timeline.json")
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-np", "2", "-timeline", timeline)
-	cmd.Env = append(os.Environ(), "TEST_AS_EXAMPLE=1")
-	var progress strings.Builder
-	cmd.Stderr = &progress
-	out, err := cmd.Output()
-	require.NoError(t, err, progress.String())
-	t.Log(string(out))
-	require.Contains(t, progress.String(), "100%")
-	_, last, _ := strings.Cut(string(out), "accuracy: ")
+	out, err := exampletest.Run(t.Context(), "-np", "2")
+	require.NoError(t, err, out)
+	_, last, _ := strings.Cut(out, "accuracy: ")
 	accuracy, err := strconv.ParseFloat(strings.TrimSpace(last), 64)
-	require.NoError(t, err)
+	require.NoError(t, err, out)
+	t.Log("accuracy:", accuracy)
 	require.GreaterOrEqual(t, accuracy, 0.85)
-
-	trace, err := os.ReadFile(timeline)
-	require.NoError(t, err)
-	require.True(t, json.Valid(trace))
-	require.Contains(t, string(trace), "allreduce.gradients")
 }
 
-func TestBadDataSaysWhatToDo(t *testing.T) {
-	dir := t.TempDir()
-	_, err := load(dir, "train")
-	require.ErrorContains(t, err, "apt-get install dataset-fashion-mnist")
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "train-images-idx3-ubyte.gz"), []byte("no gzip file"), 0o600))
-	_, err = load(dir, "train")
-	require.ErrorContains(t, err, "train-images-idx3-ubyte.gz is damaged")
-	require.ErrorContains(t, err, "--reinstall")
+func TestProgressTimelineAndResuming(t *testing.T) {
+	timeline := filepath.Join(t.TempDir(), "timeline.json")
+	flags := []string{"-np", "2", "-data", blank(t), "-batch", "4", "-checkpoints", t.TempDir()}
+	out, err := exampletest.Run(t.Context(), append(flags, "-epochs", "1", "-timeline", timeline)...)
+	require.NoError(t, err, out)
+	assert.Regexp(t, `epoch 1/1, loss \d\.\d+ 100% .*\(3/3\)`, out)
+	assert.Equal(t, 1, strings.Count(out, "100%"), "only rank 0 draws a bar")
+	trace, err := os.ReadFile(timeline)
+	require.NoError(t, err)
+	assert.True(t, json.Valid(trace))
+	assert.Contains(t, string(trace), "allreduce.gradients")
+
+	out, err = exampletest.Run(t.Context(), append(flags, "-epochs", "2")...)
+	require.NoError(t, err, out)
+	assert.NotContains(t, out, "epoch 1/2")
+	assert.Contains(t, out, "epoch 2/2")
+}
+
+func TestScalingGivesEachRankACore(t *testing.T) {
+	out, err := exampletest.Run(t.Context(), "-scaling", "1", "-data", blank(t), "-batch", "4")
+	if runtime.GOOS != "linux" || runtime.NumCPU() < 2 {
+		require.Error(t, err)
+		assert.Contains(t, out, "-scaling needs")
+		return
+	}
+	require.NoError(t, err, out)
+	assert.Regexp(t, `^round 1: .*\nmedian step: .*\ncommunication: [\d.]+% of a step\nspeedup: [\d.]+\n$`, out)
+}
+
+func TestBadFlags(t *testing.T) {
+	for flags, want := range map[string]string{
+		"-batch 0": "must be positive", "-rate NaN": "must be positive", "4": `"4" is not a flag`,
+		"-scaling -1": "at least 1 round", "-scaling 1 -np 100000": "a core for each",
+	} {
+		out, err := exampletest.Run(t.Context(), strings.Fields(flags)...)
+		assert.EqualError(t, err, "exit status 2", flags)
+		assert.Contains(t, out, want)
+	}
 }

@@ -8,22 +8,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// pin confines this process to the first of the CPUs that the launcher gave it.
-func pin() error {
+// pin confines this process to the first of the CPUs that the launcher gave it, and returns that.
+func pin() (cpu int, err error) {
 	var given, one unix.CPUSet
 	if err := unix.SchedGetaffinity(0, &given); err != nil {
-		return err
+		return 0, err
 	}
-	for cpu := 0; one.Count() == 0; cpu++ {
-		if given.IsSet(cpu) {
-			one.Set(cpu)
-		}
+	for !given.IsSet(cpu) {
+		cpu++
 	}
+	one.Set(cpu)
 	// Affinity is a thread's. The second pass finds those that were born during the first.
 	for range 2 {
 		threads, err := os.ReadDir("/proc/self/task")
 		if err != nil {
-			return err
+			return 0, err
 		}
 		for _, thread := range threads {
 			id, err := strconv.Atoi(thread.Name())
@@ -31,9 +30,9 @@ func pin() error {
 				err = unix.SchedSetaffinity(id, &one)
 			}
 			if err != nil && !errors.Is(err, unix.ESRCH) {
-				return err
+				return 0, err
 			}
 		}
 	}
-	return nil
+	return cpu, nil
 }

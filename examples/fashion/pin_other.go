@@ -4,4 +4,4 @@ package main
 
 import "errors"
 
-func pin() error { return errors.New("-scaling needs Linux, to pin each rank to a core") }
+func pin() (int, error) { return 0, errors.New("-scaling needs Linux, to pin each rank to a core") }

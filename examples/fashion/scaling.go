@@ -52,7 +52,12 @@ func measure(ctx context.Context, np int, s settings) (step, share float64, err 
 	if err != nil {
 		return 0, 0, err
 	}
+	taken := make(map[int]bool)
 	for _, r := range results {
+		if taken[r.Value.CPU] {
+			return 0, 0, fmt.Errorf("two ranks ran on CPU %d, and each needs its own", r.Value.CPU)
+		}
+		taken[r.Value.CPU] = true
 		if r.Value.Steps == 0 {
 			return 0, 0, fmt.Errorf("%w: -batch leaves only one step in an epoch, and the first is not timed", distributed.ErrInvalid)
 		}

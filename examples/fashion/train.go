@@ -8,13 +8,9 @@ import (
 	"time"
 
 	"github.com/gomlx/gomlx/backends/simplego"
-	"github.com/gomlx/gomlx/pkg/core/dtypes"
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/shapes"
 	"github.com/gomlx/gomlx/pkg/core/tensors"
 	mlctx "github.com/gomlx/gomlx/pkg/ml/context"
 	"github.com/gomlx/gomlx/pkg/ml/context/checkpoints"
-	"github.com/gomlx/gomlx/pkg/ml/layers/activations"
 	"github.com/gomlx/gomlx/pkg/ml/train"
 	"github.com/gomlx/gomlx/pkg/ml/train/losses"
 	"github.com/gomlx/gomlx/pkg/ml/train/metrics"
@@ -24,25 +20,10 @@ import (
 	"github.com/kolo-go/kolo/distributed"
 )
 
-const hidden = 64
-
-// network returns a model with one hidden layer, whose learning rate falls to zero over so many steps.
-func network(rate float64, steps int) train.ModelFn {
-	return func(vars *mlctx.Context, _ any, inputs []*graph.Node) []*graph.Node {
-		if g := inputs[0].Graph(); vars.IsTraining(g) {
-			done := graph.ConvertDType(optimizers.GetGlobalStepVar(vars).ValueGraph(g), dtypes.Float32)
-			left := graph.OneMinus(graph.DivScalar(done, float64(steps)))
-			optimizers.LearningRateVar(vars, dtypes.Float32, rate).SetValueGraph(graph.MulScalar(left, rate))
-		}
-		x := graph.MulScalar(graph.ConvertDType(inputs[0], dtypes.Float32), 1.0/255)
-		x = activations.Relu(dense(vars.In("hidden"), x, hidden))
-		return []*graph.Node{dense(vars.In("logits"), x, classes)}
-	}
-}
-
 // timing is what one rank spent on training.
 type timing struct {
 	Steps                int
+	CPU                  int // the one that it was pinned to, if it was
 	Total, Communication time.Duration
 }
 
@@ -131,15 +112,8 @@ func watch(loop *train.Loop, trainer *gomlx.Trainer, spent *timing) {
 		if start.IsZero() {
 			start, before = time.Now(), trainer.CommunicationTime()
 		} else {
-			*spent = timing{spent.Steps + 1, time.Since(start), trainer.CommunicationTime() - before}
+			*spent = timing{Steps: spent.Steps + 1, Total: time.Since(start), Communication: trainer.CommunicationTime() - before}
 		}
 		return nil
 	})
-}
-
-// dense stands in for layers.Dense, whose gradient is far slower on simplego.
-func dense(vars *mlctx.Context, x *graph.Node, width int) *graph.Node {
-	weights := vars.VariableWithShape("weights", shapes.Make(x.DType(), x.Shape().Dim(1), width))
-	biases := vars.VariableWithValue("biases", [][]float32{make([]float32, width)})
-	return graph.Add(graph.Einsum("bi,io->bo", x, weights.ValueGraph(x.Graph())), biases.ValueGraph(x.Graph()))
 }
