@@ -66,6 +66,9 @@ func AllToAllInto[T Element](ctx context.Context, cm ComputationModel, dst, xs [
 		c.wholeRows(len(xs) / size)
 	}
 	return m.collective(ctx, &c, func() error {
+		if m.parts != nil {
+			return m.parts.CheckedAllToAll(ctx, c.digest(), out, in)
+		}
 		if err := m.agree(ctx, &c); err != nil {
 			return err
 		}

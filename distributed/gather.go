@@ -130,6 +130,12 @@ func AllGatherInto[T Element](ctx context.Context, cm ComputationModel, dst, xs 
 		c.reject("dst has %d elements, and %d ranks give %d", len(dst), m.size, m.size*len(xs))
 	}
 	return m.collective(ctx, &c, func() error {
+		if m.parts != nil {
+			if overlap(out, own) && &out[m.rank*len(own)] != &own[0] {
+				own = slices.Clone(own)
+			}
+			return m.parts.CheckedAllGather(ctx, c.digest(), out, own, m.equalBounds(len(own)))
+		}
 		if err := m.agree(ctx, &c); err != nil {
 			return err
 		}

@@ -85,11 +85,12 @@ const closeWait = 5 * time.Second
 var errClosedInCall = errors.New("its model was closed during a call")
 
 type model struct {
-	conn       driver.Conn // nil for an outsider, and the next seven where conn lacks them
+	conn       driver.Conn // nil for an outsider, and the next eight where conn lacks them
 	reducer    driver.Reducer
 	into       driver.IntoReducer
 	allToAller driver.AllToAller
 	checker    driver.Checker
+	parts      driver.PartChecker
 	messenger  driver.Messenger
 	allocator  driver.Allocator
 	observer   driver.Observer
@@ -146,6 +147,7 @@ func newModel(conn driver.Conn, backend string, check bool) *model {
 	}
 	if check {
 		m.checker, _ = conn.(driver.Checker)
+		m.parts, _ = conn.(driver.PartChecker)
 	}
 	return m
 }

@@ -242,6 +242,13 @@ func (m *model) reduceScatter(ctx context.Context, c *call, dst, src []byte, bou
 	if c.on != nil {
 		return m.reduceScatterOnDevice(ctx, c, dst, src, bounds)
 	}
+	if p := m.plan(c); m.parts != nil && p.native && c.prescale == 1 {
+		err := m.parts.CheckedReduceScatter(ctx, c.digest(), dst, src, bounds, p.Reduction)
+		if err == nil {
+			p.finish(dst)
+		}
+		return err
+	}
 	if err := m.agree(ctx, c); err != nil {
 		return err
 	}

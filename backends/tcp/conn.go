@@ -125,7 +125,19 @@ func (c *conn) AllReduce(ctx context.Context, buf []byte, r driver.Reduction) er
 }
 
 func (c *conn) ReduceScatter(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction) error {
-	return c.collective(ctx, func() error { return c.algo.ReduceScatter(dst, src, bounds, r) })
+	return c.CheckedReduceScatter(ctx, 0, dst, src, bounds, r)
+}
+
+func (c *conn) CheckedReduceScatter(ctx context.Context, digest uint64, dst, src []byte, bounds []int, r driver.Reduction) error {
+	return c.collective(ctx, func() error { return c.algo.ReduceScatter(digest, dst, src, bounds, r) })
+}
+
+func (c *conn) CheckedAllGather(ctx context.Context, digest uint64, dst, src []byte, bounds []int) error {
+	return c.collective(ctx, func() error { return c.algo.CheckedAllGather(digest, dst, src, bounds) })
+}
+
+func (c *conn) CheckedAllToAll(ctx context.Context, digest uint64, dst, src []byte) error {
+	return c.collective(ctx, func() error { return c.algo.CheckedAllToAll(digest, dst, src) })
 }
 
 func (c *conn) AllGather(ctx context.Context, buf []byte, bounds []int) error {

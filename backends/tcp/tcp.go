@@ -20,6 +20,7 @@ func init() { distributed.Register("tcp", open) }
 var _ interface {
 	driver.Conn
 	driver.Checker
+	driver.PartChecker
 	driver.Reducer
 	driver.IntoReducer
 	driver.AllToAller

@@ -104,6 +104,21 @@ type Checker interface {
 	CheckedBroadcast(ctx context.Context, digest uint64, buf []byte, root int) error
 }
 
+// PartChecker is a [Checker], [Reducer] and [AllToAller] that also makes the check within
+// the calls that have a part for each rank. Its calls may meet any of Checker's, under the same rules.
+type PartChecker interface {
+	// CheckedAllGather is Check and then [Conn.AllGather] into dst, whose parts are
+	// equal. This rank's part is src, which is in its place or apart from dst.
+	CheckedAllGather(ctx context.Context, digest uint64, dst, src []byte, bounds []int) error
+
+	// CheckedAllToAll is Check and then [AllToAller.AllToAll] on equal parts,
+	// which lie end to end in src and in dst.
+	CheckedAllToAll(ctx context.Context, digest uint64, dst, src []byte) error
+
+	// CheckedReduceScatter is Check and then [Reducer.ReduceScatter].
+	CheckedReduceScatter(ctx context.Context, digest uint64, dst, src []byte, bounds []int, r Reduction) error
+}
+
 // IntoReducer is a [Reducer] and [Checker] that reduces out of place with no copy of the input.
 type IntoReducer interface {
 	// AllReduceInto is CheckedAllReduce from src into dst, with the same bits.

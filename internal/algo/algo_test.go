@@ -151,7 +151,7 @@ func TestReduceScatter(t *testing.T) {
 		return tr.net.run(func(g *Group) error {
 			from, to, src := bounds[g.rank], bounds[g.rank+1], slices.Clone(tr.inputs[g.rank])
 			dst := make([]byte, to-from)
-			return same(same(g.ReduceScatter(dst, src, bounds, byteSum), dst, want[from:to]), src, tr.inputs[g.rank])
+			return same(same(g.ReduceScatter(7, dst, src, bounds, byteSum), dst, want[from:to]), src, tr.inputs[g.rank])
 		})
 	})
 }
@@ -213,6 +213,75 @@ func TestEveryRankLearnsOfAnyOddOne(t *testing.T) {
 				return errors.New("the buffer was touched")
 			}
 			return same(g.AllReduce(7, buf, buf, byteSum), buf, want)
+		})
+	})
+}
+
+// Every call sends data ahead of the verdict, which the others must drop whatever they called.
+func TestAnyTwoCallsThatDifferLeaveTheLinksClean(t *testing.T) {
+	equal := func(g *Group, buf []byte) (whole []byte, bounds []int) {
+		for r := range g.size + 1 {
+			bounds = append(bounds, r*(len(buf)/g.size))
+		}
+		return buf[:bounds[g.size]], bounds
+	}
+	calls := []func(g *Group, digest uint64, dst, src []byte) error{
+		func(g *Group, digest uint64, _, _ []byte) error { return g.Check(digest) },
+		func(g *Group, digest uint64, dst, src []byte) error { return g.AllReduce(digest, dst, src, byteSum) },
+		func(g *Group, digest uint64, dst, _ []byte) error { return g.CheckedBroadcast(digest, dst, 0) },
+		func(g *Group, digest uint64, dst, src []byte) error {
+			dst, _ = equal(g, dst)
+			return g.CheckedAllToAll(digest, dst, src[:len(dst)])
+		},
+		func(g *Group, digest uint64, dst, src []byte) error {
+			dst, bounds := equal(g, dst)
+			return g.CheckedAllGather(digest, dst, src[:bounds[1]], bounds)
+		},
+		func(g *Group, digest uint64, dst, src []byte) error {
+			src, bounds := equal(g, src)
+			return g.ReduceScatter(digest, dst[:bounds[1]], src, bounds, byteSum)
+		},
+	}
+	trials(t, func(tr trial) error {
+		odd, want, pairs := tr.IntN(tr.n), tr.sum(), tr.Perm(len(calls) * len(calls))[:6]
+		return tr.net.run(func(g *Group) error {
+			blank, src := bytes.Repeat([]byte{byte(g.rank)}, len(want)), tr.inputs[g.rank]
+			dst := slices.Clone(blank)
+			for _, pair := range pairs {
+				call, digest := calls[pair%len(calls)], uint64(7)
+				if g.rank == odd {
+					call, digest = calls[pair/len(calls)], 8
+				}
+				if err := call(g, digest, dst, src); tr.n > 1 && (!errors.Is(err, driver.ErrDiffers) || !bytes.Equal(dst, blank)) {
+					return fmt.Errorf("rank %d missed the difference in pair %d, or wrote a result: %w", g.rank, pair, err)
+				}
+			}
+			return same(g.AllReduce(7, dst, src, byteSum), dst, want)
+		})
+	})
+}
+
+func TestEqualParts(t *testing.T) {
+	trials(t, func(tr trial) error {
+		n, inPlace, bounds := len(tr.inputs[0])/tr.n, tr.Uint64(), []int{0}
+		for r := range tr.n {
+			bounds = append(bounds, (r+1)*n)
+		}
+		column := func(r int) (parts []byte) {
+			for _, input := range tr.inputs {
+				parts = append(parts, input[r*n:][:n]...)
+			}
+			return parts
+		}
+		return tr.net.run(func(g *Group) error {
+			dst, src := make([]byte, tr.n*n), tr.inputs[g.rank]
+			if err := same(g.CheckedAllToAll(7, dst, src[:len(dst)]), dst, column(g.rank)); err != nil {
+				return err
+			}
+			if src = src[:n]; inPlace>>g.rank&1 == 1 {
+				src = dst[g.rank*n:][:copy(dst[g.rank*n:], src)]
+			}
+			return same(g.CheckedAllGather(7, dst, src, bounds), dst, column(0))
 		})
 	})
 }

@@ -16,10 +16,7 @@ func (g *Group) CheckedBroadcast(digest uint64, buf []byte, root int) error {
 		}
 		return g.exchange(digest, buf, payload, driver.Reduction{})
 	}
-	if err := g.Check(digest); err != nil {
-		return err
-	}
-	return g.Broadcast(buf, root)
+	return g.checked(digest, func() error { return g.Broadcast(buf, root) })
 }
 
 // Broadcast copies root's buf to all, piece by piece down a tree. It has no check.

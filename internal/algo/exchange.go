@@ -97,6 +97,24 @@ func doubling(steps []step, t team) []step {
 // ErrFrame reports a frame that no rank of this version sends.
 var ErrFrame = errors.New("a peer sent a malformed frame")
 
+func putHeader(head *[headerSize]byte, digest uint64, n int, differs uint32) {
+	binary.LittleEndian.PutUint64(head[:], digest)
+	binary.LittleEndian.PutUint64(head[8:], uint64(n)|uint64(differs)<<32)
+}
+
+// peekHeader returns the length of the next frame's payload, and whether all
+// the ranks that it speaks for have the digest.
+func peekHeader(l Link, digest uint64) (n int, same bool, err error) {
+	head, err := l.Peek(headerSize)
+	if err != nil {
+		return 0, false, err
+	}
+	if n = int(binary.LittleEndian.Uint32(head[8:])); n > pieceSize {
+		return 0, false, ErrFrame
+	}
+	return n, binary.LittleEndian.Uint64(head) == digest && binary.LittleEndian.Uint32(head[12:]) == 0, nil
+}
+
 // exchange compares digests and, if all are equal, leaves the combined payloads
 // in buf. A payload is buf, or as long and apart from it, or nil from a rank that
 // does not contribute. With r.Op zero, only one rank contributes.
@@ -109,8 +127,7 @@ func (g *Group) exchange(digest uint64, buf, payload []byte, r driver.Reduction)
 			return err
 		}
 		if s.send {
-			binary.LittleEndian.PutUint64(g.head[:], digest)
-			binary.LittleEndian.PutUint64(g.head[8:], uint64(len(payload))|uint64(differs)<<32)
+			putHeader(&g.head, digest, len(payload), differs)
 			if err := l.Send(g.head[:], payload); err != nil {
 				return err
 			}
@@ -118,17 +135,17 @@ func (g *Group) exchange(digest uint64, buf, payload []byte, r driver.Reduction)
 		if !s.recv {
 			continue
 		}
-		frame, err := l.Peek(headerSize)
+		n, same, err := peekHeader(l, digest)
 		if err != nil {
 			return err
 		}
-		n := int(binary.LittleEndian.Uint32(frame[8:]))
-		if binary.LittleEndian.Uint64(frame) != digest || binary.LittleEndian.Uint32(frame[12:]) != 0 {
+		if !same {
 			differs, payload = 1, nil
 		}
-		if n > pieceSize || differs == 0 && n != 0 && n != len(buf) {
+		if differs == 0 && n != 0 && n != len(buf) {
 			return ErrFrame
 		}
+		var frame []byte
 		if n > 0 {
 			if frame, err = l.Peek(headerSize + n); err != nil {
 				return err

@@ -67,6 +67,7 @@ type Group struct {
 	steps     []step
 	rideLimit int // the longest payload that travels with the check
 	direct    direct
+	opening   opening
 
 	head     [headerSize]byte
 	acc      []byte   // a payload, until the check has passed

@@ -10,7 +10,14 @@ type operand struct {
 
 // swap sends out to one rank while it receives in from another. With an operand,
 // in gets the combination of that and what arrives. An empty side needs no link.
-func (g *Group) swap(to int, out []byte, from int, in []byte, with *operand) (err error) {
+func (g *Group) swap(to int, out []byte, from int, in []byte, with *operand) error {
+	sent, err := g.open(to, piece(out, 0))
+	if err != nil {
+		return err
+	}
+	if sent {
+		out = out[len(piece(out, 0)):]
+	}
 	var sink, source Link
 	if len(out) > 0 {
 		if sink, err = g.link(to); err != nil {
@@ -71,6 +78,38 @@ func (g *Group) AllToAll(recv, send [][]byte) error {
 	}
 	copy(recv[g.rank], send[g.rank])
 	return nil
+}
+
+// CheckedAllToAll checks the digest, as Check does, and is AllToAll on equal
+// parts, which lie end to end in src and in dst.
+func (g *Group) CheckedAllToAll(digest uint64, dst, src []byte) error {
+	defer g.forgetSegments()
+	recv, send, n := grow(&g.results, g.size), grow(&g.segments, g.size), len(src)/g.size
+	for r := range g.size {
+		recv[r], send[r] = dst[r*n:][:n], src[r*n:][:n]
+	}
+	return g.checked(digest, func() error { return g.AllToAll(recv, send) })
+}
+
+// CheckedAllGather checks the digest, as Check does, and fills dst with every
+// rank's src. Bounds cut dst into equal parts, and src is this rank's or apart from dst.
+func (g *Group) CheckedAllGather(digest uint64, dst, src []byte, bounds []int) error {
+	own := dst[bounds[g.rank]:bounds[g.rank+1]]
+	return g.checked(digest, func() error {
+		if !ringSuits(g.all, len(dst)) {
+			if _, err := g.open(0, nil); err != nil {
+				return err
+			}
+			copy(own, src)
+			return g.AllGather(dst, bounds)
+		}
+		segments := g.parts(dst, bounds)
+		defer clear(segments)
+		if segments[g.all.me] = src; len(src) > 0 && &src[0] == &own[0] {
+			own = nil
+		}
+		return g.ring(g.all, segments, segments, own, driver.Reduction{}, gathering)
+	})
 }
 
 // AllGather fills buf, in which rank r's part lies between its bounds. It has no check.

@@ -32,13 +32,14 @@ func (g *Group) AllReduce(digest uint64, dst, src []byte, r driver.Reduction) er
 		if done, err := g.tryDirect(digest, dst, src, r); done || err != nil {
 			return err
 		}
-	} else if err := g.Check(digest); err != nil {
-		return err
-	}
-	if g.local.size() == g.size {
 		return g.allReduceAmong(g.all, dst, src, r)
 	}
-	return g.allReduceByHost(dst, src, r)
+	return g.checked(digest, func() error {
+		if g.local.size() == g.size {
+			return g.allReduceAmong(g.all, dst, src, r)
+		}
+		return g.allReduceByHost(dst, src, r)
+	})
 }
 
 func (g *Group) allReduceAmong(t team, dst, src []byte, r driver.Reduction) error {
@@ -70,7 +71,7 @@ func (g *Group) allReduceByHost(dst, src []byte, r driver.Reduction) error {
 		}
 	}
 	results, _ = g.split(g.local, dst, src, g.lanes) // the cross team used the same scratch
-	return g.ring(g.local, results, results, own, unscaled, gathering)
+	return g.ring(g.local, results, results, nil, unscaled, gathering)
 }
 
 // halveAndDouble is Rabenseifner's allreduce: in each step a rank gives half of
@@ -120,16 +121,19 @@ func (g *Group) halve(c core, bit int, dst, src []byte, r driver.Reduction) erro
 	return g.swap(partner, kept, partner, given, nil)
 }
 
-// ReduceScatter sets dst to the reduction of this rank's part of every src. It has no check.
-func (g *Group) ReduceScatter(dst, src []byte, bounds []int, r driver.Reduction) error {
+// ReduceScatter checks the digest, as Check does, and sets dst to the reduction
+// of this rank's part of every src.
+func (g *Group) ReduceScatter(digest uint64, dst, src []byte, bounds []int, r driver.Reduction) error {
 	const short = 256 << 10
-	if !ringSuits(g.all, len(src)) && len(src) <= short {
+	if len(src) <= min(g.rideLimit, 8<<10) || !ringSuits(g.all, len(src)) && len(src) <= short {
 		work := grow(&g.work, len(src))
-		err := g.AllReduce(0, work, src, r)
-		copy(dst, work[bounds[g.rank]:])
+		err := g.AllReduce(digest, work, src, r)
+		if err == nil {
+			copy(dst, work[bounds[g.rank]:])
+		}
 		return err
 	}
 	segments := g.parts(src, bounds)
 	defer clear(segments)
-	return g.ring(g.all, nil, segments, dst, r, reducing)
+	return g.checked(digest, func() error { return g.ring(g.all, nil, segments, dst, r, reducing) })
 }

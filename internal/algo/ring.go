@@ -24,12 +24,12 @@ const (
 // So a segment is folded in ring order, from the member after its owner. The
 // pieces at one offset go through all steps while they are in the cache, with
 // depth offsets under way at once so that the links never idle. Only result and
-// results are written, and they may be the segments themselves.
+// results are written, and they may be the segments themselves. When it only
+// gathers, result is nil or gets a copy of this rank's segment.
 func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver.Reduction, p phases) error {
 	n := t.size()
 	if n == 1 {
-		if p&reducing != 0 {
-			copy(result, segments[0])
+		if copy(result, segments[0]); p&reducing != 0 {
 			scale(r, result)
 		}
 		return nil
@@ -47,6 +47,11 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 	if longest == 0 {
 		return nil
 	}
+	outset := segments[t.position(-1-first)]
+	sent, err := g.open(t.at(1), piece(outset, 0))
+	if err != nil {
+		return err
+	}
 	right, err := g.link(t.at(1))
 	if err != nil {
 		return err
@@ -57,9 +62,11 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 	}
 
 	const stride = depth * pieceSize
-	opening := segments[t.position(-1-first)]
 	for offset := 0; offset < stride; offset += pieceSize {
-		if err := sendPiece(right, opening, offset); err != nil {
+		if offset == 0 && sent {
+			continue
+		}
+		if err := sendPiece(right, outset, offset); err != nil {
 			return err
 		}
 	}
@@ -84,7 +91,10 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 					}
 				}
 				if err == nil && s == last {
-					err = sendPiece(right, opening, offset+stride)
+					if p == gathering {
+						copy(piece(result, offset), piece(outset, offset))
+					}
+					err = sendPiece(right, outset, offset+stride)
 				}
 				if err != nil {
 					return err
