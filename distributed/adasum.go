@@ -13,9 +13,8 @@ import (
 // the one 2^l further on. A join is named by that second rank, which no other has.
 //
 // The weights of a join depend on the whole of both vectors, so each level takes
-// a pass: every rank streams its part of all inputs, redoes the lower joins chunk
-// by chunk, and measures. A last pass keeps the result. Nothing of the size of a
-// vector is stored, and the inputs stay as they are.
+// a pass in which every rank measures its part of them, and a last pass keeps the
+// result. Nothing of the size of a vector is stored.
 
 // normFloor is the square root of the smallest normal float64. As in Horovod, a
 // vector whose squared norm is below it has the weight 1.
@@ -26,7 +25,7 @@ func (m *model) allAdasum(ctx context.Context, c *call, buf []byte) error {
 	const small = 32 << 10
 	if len(buf) > min(m.pieceSize(), small/m.size) {
 		bounds := m.shareBounds(c.count, c.typ.Size())
-		if err := m.adasum(ctx, c, buf[bounds[m.rank]:bounds[m.rank+1]], buf, bounds); err != nil {
+		if err := m.adasumInPlace(ctx, c, buf, bounds); err != nil {
 			return err
 		}
 		return m.conn.AllGather(ctx, buf, bounds)
@@ -44,7 +43,57 @@ func (m *model) allAdasum(ctx context.Context, c *call, buf []byte) error {
 	})
 }
 
-// adasum sets dst to this rank's part of the Adasum of all ranks' src.
+// adasumInPlace leaves this rank's part of the Adasum in its place in buf, and
+// ruins the rest: a piece from another rank is kept where the one before it that
+// went to that rank was. So the inputs travel once, however many levels there are.
+func (m *model) adasumInPlace(ctx context.Context, c *call, buf []byte, bounds []int) error {
+	tree, size, longest := m.adasumTree(c.typ), m.pieceSize(), bounds[1]
+	firsts := grow(&m.scratch.firsts, min(size, longest)*m.size)
+	for level := range tree.levels + 1 {
+		for offset := 0; offset < longest; offset += size {
+			own := window(buf[bounds[m.rank]:bounds[m.rank+1]], offset, size)
+			pieces := grow(&m.scratch.parts, m.size)
+			for r := range pieces {
+				if pieces[r] = firsts[r*len(own):][:len(own)]; offset > 0 {
+					pieces[r] = buf[bounds[r]+offset-size:][:len(own)]
+				}
+			}
+			var err error
+			if level == 0 {
+				err = m.tradePieces(ctx, pieces, buf, bounds, offset)
+			}
+			switch pieces[m.rank] = own; {
+			case err != nil:
+			case level == 0:
+				scaleAll(c.typ, pieces, c.prescale)
+				tree.measure(level, pieces)
+			case level < tree.levels:
+				tree.join(level-1, pieces)
+				tree.measure(level, pieces)
+			default:
+				tree.blend(own, pieces, 0, 1<<(level-1))
+			}
+			if clear(pieces); err != nil {
+				return err
+			}
+		}
+		if err := m.weighTogether(ctx, tree, level); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tradePieces sends each other rank the piece at an offset in its part of src, and receives into pieces.
+func (m *model) tradePieces(ctx context.Context, pieces [][]byte, src []byte, bounds []int, offset int) error {
+	send := m.piecesAt(src, bounds, offset, m.pieceSize())
+	defer clear(send)
+	pieces[m.rank], send[m.rank] = nil, nil
+	return m.allToAll(ctx, pieces, send)
+}
+
+// adasum sets dst to this rank's part of the Adasum of all ranks' src, which
+// stays as it is: each pass streams it again, and redoes the lower joins.
 func (m *model) adasum(ctx context.Context, c *call, dst, src []byte, bounds []int) error {
 	tree := m.adasumTree(c.typ)
 	for level := range tree.levels + 1 {
@@ -59,16 +108,22 @@ func (m *model) adasum(ctx context.Context, c *call, dst, src []byte, bounds []i
 				copy(dst[offset:], pieces[0])
 			}
 		})
-		if err != nil || level == tree.levels {
+		if err == nil {
+			err = m.weighTogether(ctx, tree, level)
+		}
+		if err != nil {
 			return err
 		}
-		dots := view[byte](tree.dots[:3*tree.joins(level)])
-		if err := m.fold(ctx, folding{typ: driver.Float64, op: Sum, prescale: 1}, dots, dots, nil); err != nil {
-			return err
-		}
-		tree.weigh(level)
 	}
 	return nil
+}
+
+// weighTogether sums the ranks' measurements of a level, and weighs it. The last pass has none.
+func (m *model) weighTogether(ctx context.Context, tree adasumTree, level int) error {
+	dots := view[byte](tree.dots[:3*tree.joins(level)])
+	err := m.fold(ctx, folding{typ: driver.Float64, op: Sum, prescale: 1}, dots, dots, nil)
+	tree.weigh(level)
+	return err
 }
 
 type adasumTree struct {
@@ -123,6 +178,10 @@ func adasumWeight(dot, normSquared float64) float64 {
 func (t adasumTree) join(level int, pieces [][]byte) {
 	for i := range t.joins(level) {
 		a, b := pair(level, i)
-		kernel.Blend(t.typ, pieces[a], pieces[a], pieces[b], t.weights[2*b], t.weights[2*b+1])
+		t.blend(pieces[a], pieces, a, b)
 	}
+}
+
+func (t adasumTree) blend(dst []byte, pieces [][]byte, a, b int) {
+	kernel.Blend(t.typ, dst, pieces[a], pieces[b], t.weights[2*b], t.weights[2*b+1])
 }

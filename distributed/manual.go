@@ -63,10 +63,7 @@ func (m *model) stream(ctx context.Context, src []byte, bounds []int, size int, 
 			copy(pieces[m.rank], piece)
 			err = m.conn.AllGather(ctx, all, m.equalBounds(n))
 		} else {
-			send := grow(&m.scratch.send, m.size)
-			for r := range send {
-				send[r] = window(src[bounds[r]:bounds[r+1]], offset, size)
-			}
+			send := m.piecesAt(src, bounds, offset, size)
 			err = m.allToAll(ctx, pieces, send)
 			clear(send)
 		}
@@ -78,6 +75,16 @@ func (m *model) stream(ctx context.Context, src []byte, bounds []int, size int, 
 		}
 	}
 	return nil
+}
+
+// piecesAt returns the piece at an offset in each rank's part of src. The caller
+// clears the list, which is scratch memory.
+func (m *model) piecesAt(src []byte, bounds []int, offset, size int) [][]byte {
+	pieces := grow(&m.scratch.send, m.size)
+	for r := range pieces {
+		pieces[r] = window(src[bounds[r]:bounds[r+1]], offset, size)
+	}
+	return pieces
 }
 
 // folding describes a manual reduction.

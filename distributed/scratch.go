@@ -14,6 +14,7 @@ type scratch struct {
 	relay   []byte   // the fallback for AllToAll
 	stage   []uint64 // device memory, on its way through the host
 	wide    []byte   // 16-bit floats as float32
+	firsts  []byte   // Adasum's first piece from each rank
 	dots    []float64
 	weights []float64
 }
