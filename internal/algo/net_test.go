@@ -3,7 +3,6 @@ package algo
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,8 +12,8 @@ import (
 // network is the least that a Link promises: Window messages, counting the one
 // being read. It counts what each rank does.
 type network struct {
-	mu     sync.Mutex
-	pipes  map[[2]int]*pipe
+	mu     sync.Mutex // guards pipes and costs
+	pipes  map[route]*pipe
 	stuck  chan struct{}
 	ranks  []*Group
 	costs  []cost
@@ -23,8 +22,15 @@ type network struct {
 }
 
 type cost struct {
-	sent, links int
-	rounds      int // the longest chain of messages that ends at this rank
+	sent, messages, links int
+	received, taken       int // bytes and messages
+	rounds                int // the longest chain of messages that ends at this rank
+}
+
+// route names a pipe. Each group has its own, for collectives and for messages.
+type route struct {
+	lane     string
+	from, to int
 }
 
 type pipe struct {
@@ -41,12 +47,11 @@ var errStuck = errors.New("deadlock")
 
 // newNetwork gives each rank an arena of the given size, unless that is 0.
 func newNetwork(hosts []string, arena int) *network {
-	n := &network{pipes: map[[2]int]*pipe{}, stuck: make(chan struct{}), costs: make([]cost, len(hosts)), noMap: -1}
+	n := &network{pipes: map[route]*pipe{}, stuck: make(chan struct{}), costs: make([]cost, len(hosts)), noMap: -1}
 	topology := groups.NewTopology(hosts)
 	for rank := range hosts {
 		cfg := Config{Rank: rank, Topology: topology, Connect: func(peer int) (Link, error) {
-			n.costs[rank].links++
-			return &testLink{net: n, cost: &n.costs[rank], out: n.pipe(rank, peer), in: n.pipe(peer, rank)}, nil
+			return n.link(route{"", rank, peer}, n.stuck), nil
 		}}
 		if arena > 0 {
 			n.arenas, cfg.Memory = append(n.arenas, make([]byte, arena)), testMemory{n, rank}
@@ -56,10 +61,15 @@ func newNetwork(hosts []string, arena int) *network {
 	return n
 }
 
-func (n *network) pipe(from, to int) *pipe {
+// link returns a rank's end of a link, whose calls fail once stuck is closed.
+func (n *network) link(out route, stuck <-chan struct{}) Link {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	key := [2]int{from, to}
+	n.costs[out.from].links++
+	return &testLink{net: n, stuck: stuck, cost: &n.costs[out.from], out: n.pipe(out), in: n.pipe(route{out.lane, out.to, out.from})}
+}
+
+func (n *network) pipe(key route) *pipe {
 	if n.pipes[key] == nil {
 		n.pipes[key] = &pipe{make(chan message, Window), make(chan struct{}, Window)}
 	}
@@ -77,7 +87,7 @@ func (n *network) run(f func(g *Group) error) error {
 	ranks.Wait()
 	for key, p := range n.pipes {
 		if len(p.room) > 0 {
-			errs = append(errs, fmt.Errorf("a message from %d to %d was not read", key[0], key[1]))
+			errs = append(errs, fmt.Errorf("a message from %d to %d was not read", key.from, key.to))
 		}
 	}
 	return errors.Join(errs...)
@@ -85,6 +95,7 @@ func (n *network) run(f func(g *Group) error) error {
 
 type testLink struct {
 	net              *network
+	stuck            <-chan struct{}
 	cost             *cost
 	out, in          *pipe
 	reserved, unread []byte
@@ -98,14 +109,18 @@ func (l *testLink) Reserve(n int) ([]byte, error) {
 	case l.out.room <- struct{}{}:
 		l.reserved = make([]byte, n)
 		return l.reserved, nil
-	case <-l.net.stuck:
+	case <-l.stuck:
 		return nil, errStuck
 	}
 }
 
 func (l *testLink) Commit() error {
+	l.net.mu.Lock()
 	l.cost.sent += len(l.reserved)
-	l.out.messages <- message{l.reserved, l.cost.rounds + 1}
+	l.cost.messages++
+	m := message{l.reserved, l.cost.rounds + 1}
+	l.net.mu.Unlock()
+	l.out.messages <- m
 	return nil
 }
 
@@ -114,7 +129,7 @@ func (l *testLink) Send(head, body []byte) error {
 	if err != nil {
 		return err
 	}
-	copy(buf, slices.Concat(head, body))
+	copy(buf[copy(buf, head):], body)
 	return l.Commit()
 }
 
@@ -122,8 +137,12 @@ func (l *testLink) Peek(n int) ([]byte, error) {
 	if len(l.unread) == 0 {
 		select {
 		case m := <-l.in.messages:
+			l.net.mu.Lock()
 			l.unread, l.cost.rounds = m.data, max(l.cost.rounds, m.rounds)
-		case <-l.net.stuck:
+			l.cost.received += len(m.data)
+			l.cost.taken++
+			l.net.mu.Unlock()
+		case <-l.stuck:
 			return nil, errStuck
 		}
 	}
