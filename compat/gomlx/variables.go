@@ -116,6 +116,9 @@ func list(vars *mlctx.Context) []entry {
 	}
 	var entries []entry
 	for v := range vars.IterVariables() {
+		if v.Name() == mlctx.RNGStateVariableName {
+			v.SetTrainable(false) // GoMLX loads every variable as trainable, and never corrects this one
+		}
 		if replicated(v) && v.HasValue() {
 			entries = append(entries, entry{v.Scope(), v.Name(), int32(v.Shape().DType), v.Shape().Dimensions, v.Trainable})
 		}
