@@ -189,8 +189,10 @@ func TestGrowthOfALargeAllReduce(t *testing.T) {
 	})
 }
 
+const aboutTen = 12.0
+
 // assertTenfold compares the bills of some work and of ten times as much, and returns the steepest ratio.
-func assertTenfold(t *testing.T, what string, one, ten bill) (steepest float64) {
+func assertTenfold(t *testing.T, what string, one, ten bill, limit float64) (steepest float64) {
 	t.Helper()
 	for measure, counts := range map[string][2]int{
 		"messages":        {one.total(messagesMoved), ten.total(messagesMoved)},
@@ -199,7 +201,7 @@ func assertTenfold(t *testing.T, what string, one, ten bill) (steepest float64) 
 		"allocated bytes": {one.allocated, ten.allocated},
 	} {
 		ratio := float64(counts[1]) / float64(counts[0])
-		assert.LessOrEqual(t, ratio, 12.0, "%s: %s went from %d to %d", what, measure, counts[0], counts[1])
+		assert.LessOrEqual(t, ratio, limit, "%s: %s went from %d to %d", what, measure, counts[0], counts[1])
 		steepest = max(steepest, ratio)
 	}
 	return steepest
@@ -215,7 +217,7 @@ func TestGrowthWithBytes(t *testing.T) {
 				w.call(c.function, size) // makes the links and the scratch memory
 				b := w.call(c.function, size)
 				if size > 8 {
-					steepest = max(steepest, assertTenfold(t, fmt.Sprintf("%s of %d bytes on %v", c.name, size, l), last, b))
+					steepest = max(steepest, assertTenfold(t, fmt.Sprintf("%s of %d bytes on %v", c.name, size, l), last, b, aboutTen))
 				}
 				last = b
 			}
@@ -245,5 +247,5 @@ func TestGrowthWithGroups(t *testing.T) {
 		})
 	}
 	use(1)
-	t.Logf("at most %.1f times", assertTenfold(t, "1,000 groups", use(100), use(1000)))
+	t.Logf("at most %.1f times", assertTenfold(t, "1,000 groups", use(100), use(1000), aboutTen))
 }
