@@ -3,6 +3,7 @@ package algo
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -54,7 +55,7 @@ func (tr *trainer) reduce(first, end int) {
 	}
 	release()
 	tr.each(func(ctx context.Context, m model) error {
-		for _, h := range handles[m.Rank()] {
+		for _, h := range slices.Backward(handles[m.Rank()]) { // a Wait that blocks allocates, and now only the first does
 			if _, err := h.Wait(ctx); err != nil {
 				return err
 			}
