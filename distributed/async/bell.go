@@ -27,16 +27,30 @@ type bell struct {
 func newBell(group distributed.ComputationModel, wake func()) *bell {
 	b := &bell{group: group, wake: wake}
 	b.current.Store(1)
-	me := group.Rank()
-	for _, rank := range []int{(me+1)/2 - 1, 2*me + 1, 2*me + 2} {
-		if rank >= 0 && rank < group.WorldSize() {
-			b.neighbours = append(b.neighbours, rank)
-		}
-	}
+	b.neighbours = neighbours(group.Rank(), group.WorldSize())
 	for _, rank := range b.neighbours {
 		b.listening.Go(func() { b.listen(rank) })
 	}
 	return b
+}
+
+// neighbours returns a rank's parent and children. The even ranks are the leaves,
+// as they do more of a vote's work where the size is not a power of two.
+func neighbours(rank, size int) (ranks []int) {
+	inner, me := size/2, rank/2
+	if rank%2 == 0 {
+		me += inner
+	}
+	for _, place := range []int{(me+1)/2 - 1, 2*me + 1, 2*me + 2} {
+		switch {
+		case place < 0 || place >= size:
+		case place < inner:
+			ranks = append(ranks, 2*place+1)
+		default:
+			ranks = append(ranks, 2*(place-inner))
+		}
+	}
+	return ranks
 }
 
 func (b *bell) listen(from int) {

@@ -87,8 +87,7 @@ func TestGrowthOfARepeatedStep(t *testing.T) {
 		}
 		assert.LessOrEqual(t, overAverage(messagesMoved), limit, "messages")
 		assert.LessOrEqual(t, overAverage(bytesMoved), limit, "bytes")
-		// Two votes and two transfers, and the bell up and down its tree.
-		assert.LessOrEqual(t, b.most(rounds), 4*(l.log()+4)+4*l.log(), "rounds")
+		assert.LessOrEqual(t, b.most(rounds), 4*(l.log()+4), "rounds of two votes and two transfers")
 	})
 }
 

@@ -62,7 +62,7 @@ func newNetwork(hosts []string, arena int) *network {
 }
 
 // link returns a rank's end of a link, whose calls fail once stuck is closed.
-func (n *network) link(out route, stuck <-chan struct{}) Link {
+func (n *network) link(out route, stuck <-chan struct{}) *testLink {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.costs[out.from].links++
@@ -99,6 +99,7 @@ type testLink struct {
 	cost             *cost
 	out, in          *pipe
 	reserved, unread []byte
+	aside            bool // it runs beside the collectives, so its messages are in none of their chains
 }
 
 func (l *testLink) Reserve(n int) ([]byte, error) {
@@ -138,7 +139,9 @@ func (l *testLink) Peek(n int) ([]byte, error) {
 		select {
 		case m := <-l.in.messages:
 			l.net.mu.Lock()
-			l.unread, l.cost.rounds = m.data, max(l.cost.rounds, m.rounds)
+			if l.unread = m.data; !l.aside {
+				l.cost.rounds = max(l.cost.rounds, m.rounds)
+			}
 			l.cost.received += len(m.data)
 			l.cost.taken++
 			l.net.mu.Unlock()

@@ -148,7 +148,7 @@ func (w *world) newConn(id string, members groups.Set, topology groups.Topology,
 	return c
 }
 
-func (c *conn) link(lane string, peer int) Link {
+func (c *conn) link(lane string, peer int) *testLink {
 	return c.world.net.link(route{lane, c.members.ParentRank(c.Rank()), c.members.ParentRank(peer)}, c.ended.Done())
 }
 
@@ -157,7 +157,8 @@ func (c *conn) channel(from, to, peer int) Link {
 	defer c.mu.Unlock()
 	key := [2]int{from, to}
 	if c.channels[key] == nil {
-		c.channels[key] = c.link(fmt.Sprint(c.id, key), peer)
+		l := c.link(fmt.Sprint(c.id, key), peer)
+		l.aside, c.channels[key] = true, l
 	}
 	return c.channels[key]
 }
