@@ -1,8 +1,11 @@
 package main
 
 import (
-	"fmt"
+	"errors"
+	"flag"
 	"io"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -10,108 +13,99 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// script is a contender that reports the given times in turn, and notes each run.
-func script(name string, peer bool, runs *[]string, micros ...[2]float64) contender {
-	return contender{name: name, peer: peer, command: func(job) (env, argv []string) {
-		*runs = append(*runs, name)
-		const line = `{"ranks":2,"size":%d,"time_us":%v}`
-		next := micros[0]
-		micros = micros[1:]
-		return nil, []string{"printf", `%s\n`, "a warning", fmt.Sprintf(line, 8, next[0]), fmt.Sprintf(line, 1<<20, next[1])}
-	}}
+func parsed(args string) (options, error) {
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	return parse(flags, strings.Fields(args))
 }
 
-func testJob(t *testing.T, flags string) job {
-	o, err := parse(strings.Fields(flags))
+func raced(t *testing.T, args string, field ...contender) (table, error) {
+	o, err := parsed(args)
 	require.NoError(t, err)
-	return job{options: o, collective: "allreduce", transport: shm}
+	return race(t.Context(), o.parts[0].jobs(o)[0], field, io.Discard)
+}
+
+// script notes its run in a log, and reports the given times in turn.
+func script(log, name string, peer bool, micros string) contender {
+	const shell = `echo $0 >>"$1"; echo a warning
+echo '{"ranks":2,"size":8,"time_us":'$(echo $2 | cut -d, -f$(grep -c $0 "$1"))}`
+	return contender{name: name, peer: peer, target: fixed(0.4), argv: []string{"sh", "-c", shell, name, log, micros}}
 }
 
 func TestInterleavesAndTakesMedians(t *testing.T) {
-	var runs []string
-	got, err := race(t.Context(), testJob(t, "-rounds 3"), []contender{
-		script("k", false, &runs, [2]float64{9, 100}, [2]float64{1, 900}, [2]float64{0.5, 50}),
-		script("a", true, &runs, [2]float64{2, 400}, [2]float64{2, 400}, [2]float64{0.1, 1}),
-		script("b", true, &runs, [2]float64{4, 80}, [2]float64{4, 80}, [2]float64{4, 80}),
-	}, io.Discard)
+	log := filepath.Join(t.TempDir(), "log")
+	got, err := raced(t, "-rounds 3 -sizes 8", script(log, "k", false, "9,1,0.5"), script(log, "a", true, "4,4,0.1"), script(log, "b", true, "2"))
 	require.NoError(t, err)
-	assert.Equal(t, "kababkbka", strings.Join(runs, ""))
-	assert.Equal(t, `allreduce, shm, 2 ranks: microseconds, median of 3 rounds
-
-|  | 8 B | 1 MiB |
-| --- | ---: | ---: |
-| k | 1.00 | 100 |
-| a | 2.00 | 400 |
-| b | 4.00 | 80.0 |
-| k / a | 0.50 | 0.25 |
-| k / b | 0.25 | 1.25 |
-| k / fastest peer | 0.50 | 1.25 |
-`, got.markdown())
+	order, _ := os.ReadFile(log)
+	assert.Equal(t, "kababkbka", strings.ReplaceAll(string(order), "\n", ""))
+	assert.Contains(t, got.markdown(), "| k | 1.00 |\n| a | 4.00 |\n| b | 2.00 |\n| Fastest peer | b |\n| **k / fastest peer** | **0.50 ✗** (0.40) |\n")
 }
 
 func TestKoloOnAPeerIsComparedWithThatPeer(t *testing.T) {
-	runs := new([]string)
-	onB := script("k", false, runs, [2]float64{2, 88})
-	onB.on = "b"
-	got, err := race(t.Context(), testJob(t, "-rounds 1 -backend mpi"),
-		[]contender{script("a", true, runs, [2]float64{1, 1}), onB, script("b", true, runs, [2]float64{4, 80})}, io.Discard)
+	log := filepath.Join(t.TempDir(), "log")
+	ours := script(log, "k", false, "1")
+	ours.on = "b"
+	got, err := raced(t, "-rounds 1 -sizes 8", script(log, "a", true, "1"), ours, script(log, "b", true, "4"))
 	require.NoError(t, err)
-	assert.True(t, strings.HasSuffix(got.markdown(), "| b | 4.00 | 80.0 |\n| k / b | 0.50 | 1.10 |\n"), got.markdown())
+	assert.Contains(t, got.markdown(), "| **k / b** | 0.25 (0.40) |")
 }
 
-func TestRefusesRunsThatDidOtherWork(t *testing.T) {
+func TestBadRunsStayInTheTable(t *testing.T) {
 	for shell, want := range map[string]string{
 		`echo '{"ranks":1,"size":8}'`: "its world had 1 ranks, not 2",
-		`echo '{"ranks":2,"size":8}'`: "it measured the sizes [8], not [8 1048576]",
+		`echo '{"ranks":2,"size":4}'`: "it measured the sizes [4], not [8]",
 		`true`:                        "it printed no result",
 		`echo $((6*7)) >&2; exit 3`:   "exit status 3\n42",
+		`exec sleep 60`:               "no end after 2s",
 	} {
-		bad := contender{name: "bad", command: func(job) (env, argv []string) { return nil, []string{"sh", "-c", shell} }}
-		got, err := race(t.Context(), testJob(t, "-rounds 1"), []contender{script("k", false, new([]string), [2]float64{1, 1}), bad}, io.Discard)
+		got, err := raced(t, "-rounds 1 -sizes 8 -timeout 2s", script(filepath.Join(t.TempDir(), "log"), "k", false, "1"),
+			contender{name: "bad", argv: []string{"sh", "-c", shell}}, contender{name: "gone", missing: errors.New("not here")})
 		assert.ErrorContains(t, err, want)
-		assert.Contains(t, got.markdown(), "| k | 1.00 | 1.00 |\n| bad | failed | failed |\n")
+		assert.Contains(t, got.markdown(), "| k | 1.00 |\n| bad | failed |\n| gone | missing |\n")
 	}
 }
 
-func TestWorkloadsNameTheColumns(t *testing.T) {
-	says := func(workload string) contender {
-		return contender{name: "says " + workload, command: func(job) (env, argv []string) {
-			return nil, []string{"echo", `{"ranks":2,"size":8,"time_us":3,"workload":"` + workload + `"}`}
-		}}
-	}
-	got, err := race(t.Context(), testJob(t, "-rounds 1 -horovod d -workloads small"), []contender{says("small"), says("many")}, io.Discard)
+func TestAPeerThatLingersKeepsItsFigures(t *testing.T) {
+	got, err := raced(t, "-rounds 1 -sizes 8",
+		contender{name: "p", peer: true, argv: []string{"sh", "-c", `echo '{"ranks":2,"size":8,"time_us":3}'; exec sleep 99`}})
+	require.NoError(t, err)
+	assert.Contains(t, got.markdown(), "| p | 3.00 |\n\np did not exit")
+}
+
+func TestWorkloadsMustMatch(t *testing.T) {
+	_, err := raced(t, "-rounds 1 -parts horovod -workloads small", contender{argv: []string{"echo", `{"ranks":2,"workload":"many"}`}})
 	assert.ErrorContains(t, err, `it measured the workloads ["many"], not ["small"]`)
-	assert.Contains(t, got.markdown(), "|  | small |\n| --- | ---: |\n| says small | 3.00 |\n| says many | failed |\n")
 }
 
 func TestStartTimesTheWholeCommand(t *testing.T) {
-	slow := contender{name: "slow", command: func(job) (env, argv []string) {
-		return nil, []string{"sh", "-c", `echo '{"ranks":3}'; sleep 0.02`}
-	}}
-	got, err := race(t.Context(), testJob(t, "-start -ranks 3 -rounds 1"), []contender{slow}, io.Discard)
+	got, err := raced(t, "-rounds 1 -parts start", contender{argv: []string{"sh", "-c", `echo '{"ranks":3}'; sleep 0.02`}})
 	require.NoError(t, err)
 	assert.GreaterOrEqual(t, got.rows[0].median(0), 20_000.0)
-	assert.Contains(t, got.markdown(), "|  | whole job |")
+}
+
+func TestSaveReplacesOneSection(t *testing.T) {
+	dir := t.TempDir()
+	for _, run := range [][2]string{{"allreduce", "old"}, {"between", "kept"}, {"allreduce", "new"}} {
+		got, err := raced(t, "-rounds 1 -sizes 8 -parts "+run[0], script(filepath.Join(dir, "log"), run[1], false, "1"))
+		require.NoError(t, err)
+		require.NoError(t, save(dir, []table{got}))
+	}
+	page, _ := os.ReadFile(filepath.Join(dir, "results.md"))
+	assert.Regexp(t, `(?s)## Allreduce.*\| new \|.*## Sizes in between.*\| kept \|`, string(page))
+	assert.NotContains(t, string(page), "| old |")
 }
 
 func TestBadFlags(t *testing.T) {
-	for flags, want := range map[string]string{
-		"-collective barrier,scan":  `no collective "scan"`,
-		"-transports udp":           `no transport "udp"`,
-		"-sizes 1X":                 `"1X" is not a size`,
-		"-rounds 0":                 "at least 2 ranks and 1 round",
-		"-workloads many":           "needs -horovod",
-		"-horovod d -sizes 8":       "does not go with",
-		"-horovod d -workloads vgg": `no workload "vgg"`,
-		"-backend nccl":             `no comparison on the backend "nccl"`,
-		"-start -sizes 8":           "-start goes only with",
-		"extra":                     `"extra" is not a flag`,
+	for args, want := range map[string]string{
+		"-collective barrier,scan": `no collective "scan"`,
+		"-transports udp":          `no transport "udp"`,
+		"-sizes 1X":                `"1X" is not a size`,
+		"-rounds 0":                "at least 2 ranks and 1 round",
+		"-peers lam":               `no peer "lam"`,
+		"-parts start -sizes 8":    "-sizes does not go with the part start",
+		"extra":                    `"extra" is not a flag`,
 	} {
-		_, err := parse(strings.Fields(flags))
+		_, err := parsed(args)
 		assert.ErrorContains(t, err, want)
 	}
-	_, err := build(t.Context(), t.TempDir(), options{peers: []string{"lam"}})
-	assert.ErrorContains(t, err, "peer lam: choose from openmpi, mpich")
-	_, err = build(t.Context(), t.TempDir(), options{horovod: t.TempDir()})
-	assert.ErrorContains(t, err, "finding Horovod in")
 }

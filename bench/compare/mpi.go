@@ -4,85 +4,67 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// debianMPIs are installed side by side, as mpicc.NAME and mpirun.NAME.
-var debianMPIs = []string{"openmpi", "mpich"}
-
-func installedMPIs() (names []string) {
-	for _, name := range debianMPIs {
-		_, errCompiler := exec.LookPath("mpicc." + name)
-		_, errLauncher := exec.LookPath("mpirun." + name)
-		if errCompiler == nil && errLauncher == nil {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-// buildMPI compiles source into program with the MPI that spec names. It returns
-// that program, and the kolo command on the same MPI with the same settings.
-func buildMPI(ctx context.Context, spec, source, program, kolo string) (peer, onPeer contender, err error) {
-	name, dir, custom := strings.Cut(spec, "=")
-	mpicc, mpirun := "mpicc."+name, "mpirun."+name
-	if custom {
-		dir, err := filepath.Abs(dir)
-		if err != nil {
-			return peer, onPeer, err
-		}
-		mpicc, mpirun = filepath.Join(dir, "mpicc"), filepath.Join(dir, "mpirun")
-	} else if !slices.Contains(debianMPIs, name) {
-		return peer, onPeer, fmt.Errorf("choose from %s, or give NAME=DIR", strings.Join(debianMPIs, ", "))
-	}
-
-	settings, version, err := identify(ctx, mpirun)
+// mpi compiles the programs of bench/mpi with an MPI.
+func (w *workshop) mpi(ctx context.Context, program func(string) string) (peer, error) {
+	launch, name, err := identify(ctx, program("mpirun"))
 	if err != nil {
-		return peer, onPeer, err
+		return peer{}, err
 	}
-	if _, err := output(ctx, nil, mpicc, "-O2", "-o", program, source, "-lm"); err != nil {
-		return peer, onPeer, err
+	built := filepath.Join(w.dir, fmt.Sprint("mpi", len(w.peers), "-"))
+	compile := []string{program("mpicc"), "-O2"}
+	if filepath.IsAbs(compile[0]) { // some wrappers do not record where their library is
+		compile = append(compile, "-Wl,-rpath,"+program("../lib"))
 	}
-	launch := func(j job, rank []string) (env, argv []string) {
-		env, flags := settings(j.transport, j.ranks > runtime.NumCPU())
-		return env, slices.Concat([]string{mpirun, "-np", strconv.Itoa(j.ranks)}, flags, rank)
+	for _, source := range []string{"bench", "start"} {
+		// conda-forge's wrappers would look for conda-forge's compiler.
+		if _, err := output(ctx, []string{"OMPI_CC=cc", "MPICH_CC=cc"},
+			append(compile, "-o", built+source, filepath.Join(w.root, "bench", "mpi", source+".c"), "-lm")...); err != nil {
+			return peer{}, err
+		}
 	}
-	peer = contender{name: name + " " + version, peer: true, command: func(j job) (env, argv []string) {
-		return launch(j, append([]string{program, j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs()...))
-	}}
-	onPeer = contender{name: "Kolo on " + peer.name, on: peer.name, command: func(j job) (env, argv []string) {
-		env, argv = launch(j, j.koloBench(kolo, false))
-		return append(env, "KOLO_BACKEND=mpi", "KOLO_CHECK=1", "KOLO_MPI_LIBRARY="), argv
-	}}
-	return peer, onPeer, nil
+	return peer{name: name, launch: launch, field: func(j job) []contender {
+		if j.workloads != nil {
+			return unfit(name, "it has no named allreduce")
+		}
+		rank := append([]string{built + "bench", j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs()...)
+		if j.starts() {
+			rank = []string{built + "start"}
+		}
+		env, argv := launch(j, !j.crowded(), rank...)
+		return []contender{{name: name, peer: true, env: env, argv: argv}}
+	}}, nil
 }
 
-// mpiSettings gives a launcher's variables and flags. Ranks are bound to cores unless they are oversubscribed.
-type mpiSettings func(transport string, oversubscribed bool) (env, flags []string)
+// A launcher returns the command that starts j's ranks, bound to cores or not.
+type launcher func(j job, bound bool, rank ...string) (env, argv []string)
 
-// identify asks a launcher which MPI it belongs to.
-func identify(ctx context.Context, mpirun string) (settings mpiSettings, version string, err error) {
+// identify asks mpirun which MPI it belongs to, and returns that with its version.
+func identify(ctx context.Context, mpirun string) (launch launcher, name string, err error) {
 	about, err := output(ctx, nil, mpirun, "--version")
-	version = regexp.MustCompile(`\d+(\.\d+)+`).FindString(about)
+	settings, name := mpich, "MPICH "
 	switch {
 	case err != nil:
 		return nil, "", err
-	case strings.Contains(about, "HYDRA"):
-		return mpich, version, nil
 	case strings.Contains(about, "Open MPI") || strings.Contains(about, "OpenRTE"):
-		return openMPI, version, nil
+		settings, name = openMPI, "Open MPI "
+	case !strings.Contains(about, "HYDRA"):
+		return nil, "", errors.New(mpirun + " is neither Open MPI's nor MPICH's")
 	}
-	return nil, "", errors.New(mpirun + " is neither Open MPI's nor MPICH's")
+	return func(j job, bound bool, rank ...string) (env, argv []string) {
+		env, flags := settings(j.transport, bound)
+		return env, slices.Concat([]string{mpirun, "-np", strconv.Itoa(j.world)}, flags, rank)
+	}, name + regexp.MustCompile(`\d+(\.\d+)+`).FindString(about), nil
 }
 
 // openMPI returns the settings of Open MPI 4 and 5. All traffic stays on loopback.
-func openMPI(transport string, oversubscribed bool) (env, flags []string) {
+func openMPI(transport string, bound bool) (env, flags []string) {
 	btl := "vader"
 	if transport == sockets {
 		btl = "tcp"
@@ -94,14 +76,14 @@ func openMPI(transport string, oversubscribed bool) (env, flags []string) {
 	}
 	// Open MPI counts cores, not hardware threads, so it may see too few either way.
 	flags = []string{"--allow-run-as-root", "--oversubscribe", "--bind-to"}
-	if oversubscribed {
+	if !bound {
 		return append(env, "OMPI_MCA_mpi_yield_when_idle=1"), append(flags, "none")
 	}
 	return env, append(flags, "core:overload-allowed")
 }
 
 // mpich returns the settings of MPICH over UCX or libfabric. All traffic stays on loopback.
-func mpich(transport string, oversubscribed bool) (env, flags []string) {
+func mpich(transport string, bound bool) (env, flags []string) {
 	env = []string{"UCX_NET_DEVICES=lo", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo"}
 	if transport == sockets {
 		env = append(env, "MPIR_CVAR_NOLOCAL=1", "UCX_TLS=self,tcp")
@@ -109,7 +91,7 @@ func mpich(transport string, oversubscribed bool) (env, flags []string) {
 		env = append(env, "UCX_TLS=self,sm")
 	}
 	flags = []string{"-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1"}
-	if !oversubscribed {
+	if bound {
 		flags = append(flags, "-bind-to", "core")
 	}
 	return env, flags

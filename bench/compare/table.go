@@ -10,6 +10,12 @@ import (
 	"github.com/kolo-go/kolo/internal/bench"
 )
 
+// The states of a row that has no figures.
+const (
+	missing = "missing"
+	failed  = "failed"
+)
+
 // table holds the times of one job: a row for each contender, a column for each size.
 type table struct {
 	job     job
@@ -18,25 +24,27 @@ type table struct {
 }
 
 type row struct {
-	name, on string
-	peer     bool
-	failed   bool
-	micros   [][]float64 // by column, then round
+	contender
+	state   string
+	stopped bool        // it did not exit by itself
+	micros  [][]float64 // by column, then round
 }
 
 // add records one run, if it did the same work as the others.
-func (t *table) add(i int, c contender, results []bench.Result) error {
+func (t *table) add(i int, results []bench.Result) error {
 	var sizes []int
 	var workloads []string
 	for _, r := range results {
-		if r.Ranks != t.job.ranks {
-			return fmt.Errorf("its world had %d ranks, not %d", r.Ranks, t.job.ranks)
+		if r.Ranks != t.job.world {
+			return fmt.Errorf("its world had %d ranks, not %d", r.Ranks, t.job.world)
 		}
 		sizes, workloads = append(sizes, r.Size), append(workloads, r.Workload)
 	}
 	switch {
 	case sizes == nil:
 		return errors.New("it printed no result")
+	case len(sizes) != t.job.results():
+		return fmt.Errorf("it printed %d results, not %d", len(sizes), t.job.results())
 	case t.job.workloads != nil && !slices.Equal(workloads, t.job.workloads):
 		return fmt.Errorf("it measured the workloads %q, not %q", workloads, t.job.workloads)
 	case t.columns == nil:
@@ -45,7 +53,7 @@ func (t *table) add(i int, c contender, results []bench.Result) error {
 		return fmt.Errorf("it measured the sizes %v, not %v", sizes, t.columns)
 	}
 	if t.rows[i].micros == nil {
-		t.rows[i] = row{name: c.name, on: c.on, peer: c.peer, micros: make([][]float64, len(sizes))}
+		t.rows[i].micros = make([][]float64, len(sizes))
 	}
 	for column, r := range results {
 		t.rows[i].micros[column] = append(t.rows[i].micros[column], r.Micros)
@@ -55,56 +63,91 @@ func (t *table) add(i int, c contender, results []bench.Result) error {
 
 func (r row) median(column int) float64 { return bench.Median(r.micros[column]) }
 
+// A ratio is one of our medians over the fastest peer's.
+type ratio struct {
+	value, target float64
+	peer          string
+}
+
+func (r ratio) short() bool { return r.target > 0 && r.value > r.target }
+
+// ratios returns those of a row by column, or nil if it is a peer's or either side has no figures.
+func (t table) ratios(r row) (all []ratio) {
+	peers := slices.DeleteFunc(slices.Clone(t.rows), func(p row) bool {
+		return !p.peer || p.state != "" || r.on != "" && r.on != p.name
+	})
+	if r.peer || r.state != "" || len(peers) == 0 {
+		return nil
+	}
+	for c, size := range t.columns {
+		best := slices.MinFunc(peers, func(p, q row) int { return cmp.Compare(p.median(c), q.median(c)) })
+		all = append(all, ratio{value: r.median(c) / best.median(c), peer: best.name})
+		if r.target != nil {
+			all[c].target = r.target(size)
+		}
+	}
+	return all
+}
+
+func (t table) heading(column int) string {
+	switch {
+	case t.job.starts():
+		return "whole job"
+	case t.job.workloads != nil:
+		return t.job.workloads[column]
+	case t.job.collective == "barrier":
+		return "a call"
+	case t.columns == nil:
+		return bench.FormatSize(t.job.sizes[column])
+	}
+	return bench.FormatSize(t.columns[column])
+}
+
 func (t table) markdown() string {
-	var b strings.Builder
+	var b, notes strings.Builder
 	line := func(name string, cell func(column int) string) {
 		b.WriteString("| " + name + " |")
-		for column := range t.columns {
+		for column := range t.job.results() {
 			b.WriteString(" " + cell(column) + " |")
 		}
 		b.WriteString("\n")
 	}
-	fmt.Fprintf(&b, "%s, %s, %d ranks: microseconds, median of %d rounds\n\n", t.job.collective, t.job.transport, t.job.ranks, t.job.rounds)
-	line("", func(c int) string {
-		if t.job.start {
-			return "whole job"
-		}
-		if t.job.workloads != nil {
-			return t.job.workloads[c]
-		}
-		return bench.FormatSize(t.columns[c])
-	})
+	fmt.Fprintf(&b, "%s:\n\n", t.job)
+	line("µs", t.heading)
 	line("---", func(int) string { return "---:" })
-
-	var ours, peers []row
 	for _, r := range t.rows {
-		if r.failed {
-			line(r.name, func(int) string { return "failed" })
+		if r.state != "" {
+			line(r.name, func(int) string { return r.state })
 			continue
 		}
 		line(r.name, func(c int) string { return figure(r.median(c)) })
-		if r.peer {
-			peers = append(peers, r)
-		} else {
-			ours = append(ours, r)
+		if r.stopped {
+			fmt.Fprintf(&notes, "\n%s did not exit after its last result, and was stopped.\n", r.name)
 		}
 	}
-	if len(peers) > 1 {
-		fastest := row{name: "fastest peer"}
-		for c := range t.columns {
-			best := slices.MinFunc(peers, func(p, q row) int { return cmp.Compare(p.median(c), q.median(c)) })
-			fastest.micros = append(fastest.micros, best.micros[c])
+	named := false
+	for _, r := range t.rows {
+		ratios, against := t.ratios(r), cmp.Or(r.on, t.job.against)
+		if ratios == nil {
+			continue
 		}
-		peers = append(peers, fastest)
-	}
-	for _, r := range ours {
-		for _, p := range peers {
-			if r.on == "" || r.on == p.name {
-				line(r.name+" / "+p.name, func(c int) string { return figure(r.median(c) / p.median(c)) })
-			}
+		if against == "" && !named {
+			line("Fastest peer", func(c int) string { return ratios[c].peer })
+			named = true
 		}
+		line("**"+r.name+" / "+cmp.Or(against, "fastest peer")+"**", func(c int) string { return ratios[c].String() })
 	}
-	return b.String()
+	return b.String() + notes.String()
+}
+
+func (r ratio) String() string {
+	switch {
+	case r.target == 0:
+		return figure(r.value)
+	case r.short():
+		return fmt.Sprintf("**%s ✗** (%.2f)", figure(r.value), r.target)
+	}
+	return fmt.Sprintf("%s (%.2f)", figure(r.value), r.target)
 }
 
 // figure gives about three digits.

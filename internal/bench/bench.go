@@ -2,7 +2,7 @@
 //
 // A workload says what to call and what must come of it. The timing loop, which
 // knows no collective, runs any workload in batches. The programs in bench/mpi
-// and bench/horovod follow the same method: change them together.
+// and bench/python follow the same method: change them together.
 package bench
 
 import (

@@ -13,7 +13,7 @@ import (
 )
 
 // step is a workload of named allreduces: all are submitted, and then all waited
-// for. bench/horovod/bench.py has the same ones: change the two together.
+// for. bench/python/time_horovod.py has the same ones: change the two together.
 type step struct {
 	name   string
 	shapes [][]int // in the order of submission

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/kolo-go/kolo/internal/bench"
+)
+
+// leastRounds is how many rounds the published results need.
+const leastRounds = 5
+
+type options struct {
+	axes
+	parts           []part
+	rounds          int
+	budget, timeout time.Duration
+	cache, out      string
+	publish         bool // whether the results belong in the manual
+}
+
+// listFlag defines a flag whose value has commas between its items.
+func listFlag[T any](flags *flag.FlagSet, list *[]T, name, usage string, item func(string) (T, error)) {
+	flags.Func(name, "a `list` of "+usage, func(value string) error {
+		*list = nil
+		for text := range strings.SplitSeq(value, ",") {
+			x, err := item(text)
+			if err != nil {
+				return err
+			}
+			*list = append(*list, x)
+		}
+		return nil
+	})
+}
+
+func oneOf(what string, names []string) func(string) (string, error) {
+	return func(name string) (string, error) {
+		if name = strings.ToLower(name); !slices.Contains(names, name) {
+			return "", fmt.Errorf("there is no %s %q: choose from %s", what, name, strings.Join(names, ", "))
+		}
+		return name, nil
+	}
+}
+
+// parse prints the usage itself if the flag package refuses an argument.
+func parse(flags *flag.FlagSet, args []string) (o options, err error) {
+	var partNames, chosen []string
+	for _, p := range parts {
+		partNames = append(partNames, p.name)
+	}
+	listFlag(flags, &chosen, "parts", "parts: "+strings.Join(partNames, ",")+
+		"\n(default: all but the last two; allreduce alone if a flag replaces an axis)", oneOf("part", partNames))
+	listFlag(flags, &o.collectives, "collective", "collectives", oneOf("collective", bench.Collectives()))
+	listFlag(flags, &o.transports, "transports", "transports: shm,sockets", oneOf("transport", both))
+	listFlag(flags, &o.workloads, "workloads", "workloads for the part horovod", oneOf("workload", bench.Workloads()))
+	listFlag(flags, &o.sizes, "sizes", "sizes in bytes, as in 8,64K,16M", bench.ParseSize)
+	listFlag(flags, &o.ranks, "ranks", "numbers of ranks", strconv.Atoi)
+	listFlag(flags, &o.peers, "peers", "peers: "+strings.Join(peerNames(), ",")+
+		",\nor NAME=DIR for one whose programs are in DIR; a new NAME is an MPI", func(spec string) (string, error) {
+		if strings.Contains(spec, "=") {
+			return spec, nil
+		}
+		return oneOf("peer", peerNames())(spec)
+	})
+	cache, _ := os.UserCacheDir() // without one, the peers go below the working directory
+	flags.StringVar(&o.cache, "cache", filepath.Join(cache, "kolo", "peers"), "the `DIR` in which peers are installed")
+	flags.StringVar(&o.out, "out", "", "the `DIR` of results.md and results.svg\n"+
+		"(default: docs, or none if a flag replaces an axis or there are under 5 rounds)")
+	flags.IntVar(&o.rounds, "rounds", leastRounds, "how often each program runs")
+	flags.DurationVar(&o.budget, "time", 40*time.Millisecond, "how long a run measures each size")
+	flags.DurationVar(&o.timeout, "timeout", time.Minute, "how long one run may take")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+
+	narrowed := len(o.collectives)+len(o.transports)+len(o.workloads)+len(o.sizes)+len(o.ranks)+len(o.peers) > 0
+	if narrowed && chosen == nil {
+		chosen = partNames[:1]
+	}
+	o.publish = !narrowed && o.rounds >= leastRounds
+	for _, p := range parts {
+		if slices.Contains(chosen, p.name) || chosen == nil && !p.onRequest {
+			o.parts = append(o.parts, p)
+		}
+	}
+	switch {
+	case flags.NArg() > 0:
+		return o, fmt.Errorf("%q is not a flag", flags.Arg(0))
+	case o.rounds < 1 || slices.ContainsFunc(o.ranks, func(n int) bool { return n < 2 }):
+		return o, errors.New("there must be at least 2 ranks and 1 round")
+	case o.budget <= 0 || o.timeout <= 0:
+		return o, errors.New("-time and -timeout must be positive")
+	}
+	return o, cmp.Or(
+		used(o, "collective", func(a axes) []string { return a.collectives }),
+		used(o, "transports", func(a axes) []string { return a.transports }),
+		used(o, "workloads", func(a axes) []string { return a.workloads }),
+		used(o, "peers", func(a axes) []string { return a.peers }),
+		used(o, "sizes", func(a axes) []int { return a.sizes }))
+}
+
+// used reports a flag that replaces an axis which no chosen part has.
+func used[T any](o options, name string, axis func(axes) []T) error {
+	if axis(o.axes) == nil || slices.ContainsFunc(o.parts, func(p part) bool { return axis(p.axes) != nil }) {
+		return nil
+	}
+	return fmt.Errorf("-%s does not go with the part %s", name, o.parts[0].name)
+}

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"fmt"
+	"html"
+	"strings"
+)
+
+// The plot's measures, in pixels, and the ratio at which its bars are cut off.
+const (
+	panelWidth, panelGap = 300.0, 16.0
+	margin, roof, floor  = 40.0, 84.0, 284.0
+	highest              = 1.5
+
+	ink, met, missed = "#24292f", "#2b6cb0", "#dd6b20"
+)
+
+type canvas struct{ strings.Builder }
+
+func (c *canvas) text(x, y float64, size int, anchor, text string) {
+	fmt.Fprintf(c, `<text x="%.1f" y="%.1f" font-size="%d" text-anchor="%s">%s</text>`+"\n", x, y, size, anchor, html.EscapeString(text))
+}
+
+func (c *canvas) box(x, y, width, height float64, color string) {
+	fmt.Fprintf(c, `<rect x="%.1f" y="%.1f" width="%.1f" height="%.1f" fill="%s"/>`+"\n", x, y, width, height, color)
+}
+
+func level(ratio float64) float64 { return floor - (floor-roof)*min(ratio, highest)/highest }
+
+// plot draws a panel of bars for each of our rows, as SVG.
+func plot(tables []table) string {
+	var c canvas
+	x := margin
+	for _, t := range tables {
+		for _, r := range t.rows {
+			if !r.peer {
+				c.panel(x, t, r)
+				x += panelWidth + panelGap
+			}
+		}
+	}
+	for ratio := 0.0; ratio <= highest; ratio += 0.5 {
+		c.text(margin-6, level(ratio)+4, 12, "end", fmt.Sprintf("%.1f", ratio))
+	}
+	c.text(margin, 24, 16, "start", "Kolo's time over the fastest peer's: lower is better")
+	for i, key := range []struct {
+		name, color string
+		height      float64
+	}{{"on target", met, 10}, {"short of it", missed, 10}, {"target", ink, 2}} {
+		left := margin + 100*float64(i)
+		c.box(left, floor+38-key.height/2, 16, key.height, key.color)
+		c.text(left+22, floor+42, 12, "start", key.name)
+	}
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%.0f" height="%.0f" viewBox="0 0 %.0[1]f %.0[2]f" font-family="sans-serif" fill="%s">
+<rect width="100%%" height="100%%" fill="white"/>
+%s</svg>
+`, x, floor+56, ink, c.String())
+}
+
+func (c *canvas) panel(left float64, t table, r row) {
+	c.text(left, 48, 14, "start", r.name)
+	c.text(left, 64, 12, "start", t.job.String())
+	for ratio, color := range []string{ink, "#e1e4e8", "#8c959f", "#e1e4e8"} {
+		c.box(left, level(float64(ratio)/2), panelWidth, 1, color)
+	}
+	ratios := t.ratios(r)
+	if ratios == nil {
+		c.text(left+panelWidth/2, level(0.7), 14, "middle", "no figures")
+	}
+	for column, ratio := range ratios {
+		step := panelWidth / float64(len(ratios))
+		middle, top, color := left+step*(float64(column)+0.5), level(ratio.value), met
+		if ratio.short() {
+			color = missed
+		}
+		c.box(middle-0.3*step, top, 0.6*step, floor-top, color)
+		if mark := level(ratio.target); ratio.target > 0 {
+			c.box(middle-0.4*step, mark-1, 0.8*step, 2, ink)
+			if mark < top && top-mark < 18 { // no room for the figure below the mark
+				top = mark
+			}
+		}
+		c.text(middle, top-5, 12, "middle", fmt.Sprintf("%.2f", ratio.value))
+		c.text(middle, floor+16, 11, "middle", t.heading(column))
+	}
+}
