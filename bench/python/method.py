@@ -1,5 +1,7 @@
 """The data and the timing loop of internal/bench, for PyTorch: change the two together."""
 
+from __future__ import annotations  # Horovod runs on Python 3.9
+
 import gc
 import json
 import statistics
