@@ -9,8 +9,8 @@ import (
 	"github.com/kolo-go/kolo/internal/bench"
 )
 
-// linkMbit is the rate at which each host may send.
-const linkMbit = 1000
+// linkMbit is the rate at which each host may send. At 1000, the bucket in hosts.sh holds a link below its rate.
+const linkMbit = 200
 
 // limitedLinks runs a rank on each of several hosts, and sets it against the
 // time in which a link carries the 2(n-1)/n of the vector that a ring sends.

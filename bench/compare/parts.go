@@ -56,7 +56,7 @@ var parts = []part{
 	{name: "three", title: "3 ranks", field: koloAndPeers,
 		axes: axes{collectives: sum, transports: both, ranks: []int{3}, sizes: mainSizes[:5], peers: openMPIs}},
 	{name: "links", title: fmt.Sprintf("Hosts on links of %d Mbit/s", linkMbit), field: limitedLinks, against: "ring's bound",
-		axes: axes{ranks: []int{4}, sizes: []int{4 * mib, 16 * mib}}},
+		axes: axes{ranks: []int{4}, sizes: []int{4 * mib, 8 * mib}}},
 	{name: "horovod", title: "Named allreduces", field: koloAndPeers,
 		axes: axes{transports: both[:1], ranks: []int{2}, workloads: []string{"small", "many", "resnet50"}, peers: []string{"horovod"}}},
 	{name: "backend", title: "The MPI backend", field: koloOnPeers, onRequest: true,
