@@ -12,6 +12,7 @@ import (
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/hook"
 	"github.com/kolo-go/kolo/internal/rendezvous"
 	"github.com/kolo-go/kolo/internal/status"
 )
@@ -93,7 +94,7 @@ type model struct {
 	parts      driver.PartChecker
 	messenger  driver.Messenger
 	allocator  driver.Allocator
-	observer   driver.Observer
+	observer   hook.Observer
 
 	memory driver.Memory // nil without a device
 	device driver.DeviceConn
@@ -141,7 +142,7 @@ func newModel(conn driver.Conn, backend string, check bool) *model {
 	m.allToAller, _ = conn.(driver.AllToAller)
 	m.messenger, _ = conn.(driver.Messenger)
 	m.allocator, _ = conn.(driver.Allocator)
-	m.observer, _ = conn.(driver.Observer)
+	m.observer, _ = conn.(hook.Observer)
 	if a, ok := conn.(driver.Accelerator); ok {
 		m.memory, m.device = a.Memory(), a.OnDevice()
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/hook"
 	"github.com/kolo-go/kolo/internal/status"
 )
 
@@ -28,7 +29,7 @@ func announce(cfg driver.Config, backend string) (started func(*model)) {
 			return
 		}
 		conn := m.conn
-		if layered, ok := conn.(driver.Layered); ok {
+		if layered, ok := conn.(hook.Layered); ok {
 			conn = layered.HostConn()
 		}
 		relay, _ := conn.(driver.Relay)

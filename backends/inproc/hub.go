@@ -8,6 +8,7 @@ import (
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/hook"
 )
 
 // job is what the world and all its groups share.
@@ -122,7 +123,7 @@ var (
 	_ driver.Conn       = conn{}
 	_ driver.Messenger  = conn{}
 	_ driver.AllToAller = conn{}
-	_ driver.Observer   = conn{}
+	_ hook.Observer     = conn{}
 )
 
 func (c conn) Rank() int { return c.rank }

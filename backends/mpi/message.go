@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/hook"
 	"github.com/kolo-go/kolo/internal/libmpi"
 )
 
@@ -117,7 +118,7 @@ func (c *conn) Recv(ctx context.Context, buf []byte, from int) error {
 // must wait, so that what has arrived is delivered.
 func (c *conn) take(ctx context.Context, buf []byte, from int, l lane) error {
 	r, w := c.lib.Request(), c.patient()
-	if driver.IsIdle(ctx) {
+	if hook.IsIdle(ctx) {
 		w = waiter{}
 	}
 	err := await(w,

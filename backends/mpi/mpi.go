@@ -19,6 +19,7 @@ import (
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/hook"
 	"github.com/kolo-go/kolo/internal/libmpi"
 	"github.com/kolo-go/kolo/internal/settings"
 )
@@ -34,7 +35,7 @@ var _ interface {
 	driver.AllToAller
 	driver.Messenger
 	driver.Native
-	driver.Watcher
+	hook.Watcher
 } = (*conn)(nil)
 
 // Library describes an MPI library.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/hook"
 	"github.com/kolo-go/kolo/internal/nccl"
 )
 
@@ -78,7 +79,7 @@ func (c *conn) Alloc(n int) ([]byte, func()) {
 
 // run runs a job on one of c's communicators, for as long as it can succeed.
 func (c *conn) run(ctx context.Context, on *comm, job func() error) error {
-	watcher, _ := c.hostConn.(driver.Watcher)
+	watcher, _ := c.hostConn.(hook.Watcher)
 	return on.run(ctx, func() error {
 		if c.aborted.Err() != nil {
 			return fmt.Errorf("aborted: %w", context.Cause(c.aborted))

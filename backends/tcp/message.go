@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/algo"
+	"github.com/kolo-go/kolo/internal/hook"
 	"github.com/kolo-go/kolo/internal/link"
 )
 
@@ -37,7 +37,7 @@ func (c *conn) message(ctx context.Context, peer int, up bool, transfer func(alg
 	c.mu.Unlock()
 
 	ch.waiter.Begin(ctx)
-	if ch.waiter.SetPatience(c.job.patience); driver.IsIdle(ctx) {
+	if ch.waiter.SetPatience(c.job.patience); hook.IsIdle(ctx) {
 		ch.waiter.SetPatience(link.Patience{})
 	}
 	if ch.link == nil {

@@ -1,8 +1,8 @@
 package tcp
 
-import "github.com/kolo-go/kolo/distributed/driver"
+import "github.com/kolo-go/kolo/internal/hook"
 
-var _ driver.Watcher = (*conn)(nil)
+var _ hook.Watcher = (*conn)(nil)
 
 func (c *conn) Fault() error {
 	if f := c.health.Failure(); f != nil {

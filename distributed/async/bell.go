@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kolo-go/kolo/distributed"
-	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/hook"
 )
 
 // bell calls every rank to a round, along a binary tree. It has a group of its
@@ -54,7 +54,7 @@ func neighbours(rank, size int) (ranks []int) {
 }
 
 func (b *bell) listen(from int) {
-	ctx, round := driver.Idle(context.Background()), make([]int64, 1)
+	ctx, round := hook.Idle(context.Background()), make([]int64, 1)
 	for {
 		if err := distributed.RecvInto(ctx, b.group, round, from); err != nil {
 			b.fail(err)

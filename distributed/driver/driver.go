@@ -151,10 +151,3 @@ type Allocator interface {
 	// once and possibly after Close.
 	Alloc(n int) (buf []byte, free func())
 }
-
-// Observer is a Conn that follows the program's calls, as one that injects faults does.
-type Observer interface {
-	// BeginCall runs once at the start of each collective that the program makes,
-	// however many calls of the Conn that takes. An error fails the collective.
-	BeginCall() error
-}

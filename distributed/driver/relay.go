@@ -14,9 +14,3 @@ type Relay interface {
 	// Answer yet. The error wraps [ErrFinished] if the rank has closed or died.
 	Ask(ctx context.Context, rank int, question []byte) ([]byte, error)
 }
-
-// Layered is a Conn built on another backend's, whose [Relay] serves for both.
-type Layered interface {
-	// HostConn returns the other backend's Conn, which has the same ranks.
-	HostConn() Conn
-}
