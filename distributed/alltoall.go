@@ -9,21 +9,21 @@ import (
 
 // AllToAll sends parts[r] to rank r, and returns what each rank sent to this
 // one. The parts may have any lengths.
-func AllToAll[T Element](ctx context.Context, cm ComputationModel, parts [][]T, opts ...CallOption) ([][]T, error) {
-	m := coreOf(cm)
+func AllToAll[T Element](ctx context.Context, m ComputationModel, parts [][]T, opts ...CallOption) ([][]T, error) {
+	core := coreOf(m)
 	var c call
 	c.describe(kindAllToAll, TypeOf[T](), opts)
-	got, err := m.exchange(ctx, &c, bytesOfParts(m, &c, parts))
+	got, err := core.exchange(ctx, &c, bytesOfParts(core, &c, parts))
 	return mapParts(got, view[T]), err
 }
 
 // AllToAllBuffer is [AllToAll] on a Buffer, which holds the parts end to end,
 // with counts[r] elements for rank r. The result has the same form.
-func AllToAllBuffer(ctx context.Context, cm ComputationModel, b Buffer, counts []int, opts ...CallOption) (got Buffer, gotCounts []int, err error) {
-	m := coreOf(cm)
+func AllToAllBuffer(ctx context.Context, m ComputationModel, b Buffer, counts []int, opts ...CallOption) (got Buffer, gotCounts []int, err error) {
+	core := coreOf(m)
 	var c call
-	c.describeBuffer(m, kindAllToAll, b, opts)
-	parts, err := m.exchange(ctx, &c, c.divide(m, b, counts))
+	c.describeBuffer(core, kindAllToAll, b, opts)
+	parts, err := core.exchange(ctx, &c, c.divide(core, b, counts))
 	got, gotCounts = parts.buffer(b.typ)
 	return got, gotCounts, err
 }
@@ -50,12 +50,12 @@ func (c *call) divide(m *model, b Buffer, counts []int) [][]byte {
 
 // AllToAllInto is [AllToAll] for equal parts, which lie end to end in xs and in
 // dst. The two have the same length and must not overlap.
-func AllToAllInto[T Element](ctx context.Context, cm ComputationModel, dst, xs []T, opts ...CallOption) error {
-	m, out, in := coreOf(cm), view[byte](dst), view[byte](xs)
+func AllToAllInto[T Element](ctx context.Context, m ComputationModel, dst, xs []T, opts ...CallOption) error {
+	core, out, in := coreOf(m), view[byte](dst), view[byte](xs)
 	var c call
 	c.describe(kindAllToAllInto, TypeOf[T](), opts)
 	c.count = len(xs)
-	switch size := max(m.size, 1); {
+	switch size := max(core.size, 1); {
 	case len(xs)%size != 0:
 		c.reject("%d elements do not divide among %d ranks", len(xs), size)
 	case len(dst) != len(xs):
@@ -65,14 +65,14 @@ func AllToAllInto[T Element](ctx context.Context, cm ComputationModel, dst, xs [
 	default:
 		c.wholeRows(len(xs) / size)
 	}
-	return m.collective(ctx, &c, func() error {
-		if m.parts != nil {
-			return m.parts.CheckedAllToAll(ctx, c.digest(), out, in)
+	return core.collective(ctx, &c, func() error {
+		if core.parts != nil {
+			return core.parts.CheckedAllToAll(ctx, c.digest(), out, in)
 		}
-		if err := m.agree(ctx, &c); err != nil {
+		if err := core.agree(ctx, &c); err != nil {
 			return err
 		}
-		return m.allToAllEqual(ctx, out, in)
+		return core.allToAllEqual(ctx, out, in)
 	})
 }
 

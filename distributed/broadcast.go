@@ -8,13 +8,13 @@ func Broadcast[T Element](ctx context.Context, m ComputationModel, xs []T, root 
 }
 
 // BroadcastBuffer is [Broadcast] on a Buffer.
-func BroadcastBuffer(ctx context.Context, cm ComputationModel, b Buffer, root int, opts ...CallOption) error {
-	m := coreOf(cm)
+func BroadcastBuffer(ctx context.Context, m ComputationModel, b Buffer, root int, opts ...CallOption) error {
+	core := coreOf(m)
 	var c call
-	c.describeBuffer(m, kindBroadcast, b, opts)
+	c.describeBuffer(core, kindBroadcast, b, opts)
 	c.setCount(b.Len())
-	c.setRoot(m, root)
-	return m.collective(ctx, &c, func() error { return m.broadcast(ctx, &c, b.data) })
+	c.setRoot(core, root)
+	return core.collective(ctx, &c, func() error { return core.broadcast(ctx, &c, b.data) })
 }
 
 func (m *model) broadcast(ctx context.Context, c *call, buf []byte) error {
@@ -32,14 +32,14 @@ func (m *model) broadcast(ctx context.Context, c *call, buf []byte) error {
 
 // BroadcastSlice returns root's xs, whose length the others need not know. On
 // root the result is xs itself, and the other ranks' xs are ignored.
-func BroadcastSlice[T Element](ctx context.Context, cm ComputationModel, xs []T, root int, opts ...CallOption) ([]T, error) {
-	m := coreOf(cm)
+func BroadcastSlice[T Element](ctx context.Context, m ComputationModel, xs []T, root int, opts ...CallOption) ([]T, error) {
+	core := coreOf(m)
 	var c call
 	c.describe(kindBroadcastSlice, TypeOf[T](), opts)
-	if m.rank == root {
+	if core.rank == root {
 		c.wholeRows(len(xs))
 	}
-	data, err := m.broadcastRagged(ctx, &c, view[byte](xs), root)
+	data, err := core.broadcastRagged(ctx, &c, view[byte](xs), root)
 	return view[T](data), err
 }
 

@@ -121,46 +121,46 @@ func (m *model) gatherKnown(ctx context.Context, on *placement, own []byte, leng
 
 // AllGatherInto fills dst with every rank's xs, in rank order. All xs have one
 // length, and dst has WorldSize times that. xs may be a part of dst.
-func AllGatherInto[T Element](ctx context.Context, cm ComputationModel, dst, xs []T, opts ...CallOption) error {
-	m, out, own := coreOf(cm), view[byte](dst), view[byte](xs)
+func AllGatherInto[T Element](ctx context.Context, m ComputationModel, dst, xs []T, opts ...CallOption) error {
+	core, out, own := coreOf(m), view[byte](dst), view[byte](xs)
 	var c call
 	c.describe(kindAllGatherInto, TypeOf[T](), opts)
 	c.setCount(len(xs))
-	if len(dst) != m.size*len(xs) {
-		c.reject("dst has %d elements, and %d ranks give %d", len(dst), m.size, m.size*len(xs))
+	if len(dst) != core.size*len(xs) {
+		c.reject("dst has %d elements, and %d ranks give %d", len(dst), core.size, core.size*len(xs))
 	}
-	return m.collective(ctx, &c, func() error {
-		if m.parts != nil {
-			if overlap(out, own) && &out[m.rank*len(own)] != &own[0] {
+	return core.collective(ctx, &c, func() error {
+		if core.parts != nil {
+			if overlap(out, own) && &out[core.rank*len(own)] != &own[0] {
 				own = slices.Clone(own)
 			}
-			return m.parts.CheckedAllGather(ctx, c.digest(), out, own, m.equalBounds(len(own)))
+			return core.parts.CheckedAllGather(ctx, c.digest(), out, own, core.equalBounds(len(own)))
 		}
-		if err := m.agree(ctx, &c); err != nil {
+		if err := core.agree(ctx, &c); err != nil {
 			return err
 		}
-		copy(out[m.rank*len(own):], own)
-		return m.conn.AllGather(ctx, out, m.equalBounds(len(own)))
+		copy(out[core.rank*len(own):], own)
+		return core.conn.AllGather(ctx, out, core.equalBounds(len(own)))
 	})
 }
 
 // Gather returns every rank's xs on root, in rank order, and nil on the others.
 // Their lengths may differ.
-func Gather[T Element](ctx context.Context, cm ComputationModel, xs []T, root int, opts ...CallOption) ([][]T, error) {
+func Gather[T Element](ctx context.Context, m ComputationModel, xs []T, root int, opts ...CallOption) ([][]T, error) {
 	var c call
 	c.describe(kindGather, TypeOf[T](), opts)
 	c.wholeRows(len(xs))
-	all, err := coreOf(cm).gather(ctx, &c, view[byte](xs), root)
+	all, err := coreOf(m).gather(ctx, &c, view[byte](xs), root)
 	return mapParts(all, view[T]), err
 }
 
 // GatherBuffer is [Gather] on a Buffer, with the result of [AllGatherBuffer] on root.
-func GatherBuffer(ctx context.Context, cm ComputationModel, b Buffer, root int, opts ...CallOption) (all Buffer, counts []int, err error) {
-	m := coreOf(cm)
+func GatherBuffer(ctx context.Context, m ComputationModel, b Buffer, root int, opts ...CallOption) (all Buffer, counts []int, err error) {
+	core := coreOf(m)
 	var c call
-	c.describeBuffer(m, kindGather, b, opts)
+	c.describeBuffer(core, kindGather, b, opts)
 	c.wholeRows(b.Len())
-	parts, err := m.gather(ctx, &c, b.data, root)
+	parts, err := core.gather(ctx, &c, b.data, root)
 	all, counts = parts.buffer(b.typ)
 	return all, counts, err
 }
@@ -185,21 +185,21 @@ func (m *model) gather(ctx context.Context, c *call, own []byte, root int) (part
 
 // Scatter returns parts[Rank()] of root's parts, which has one for each rank, of
 // any lengths. The other ranks' parts are ignored.
-func Scatter[T Element](ctx context.Context, cm ComputationModel, parts [][]T, root int, opts ...CallOption) ([]T, error) {
-	m := coreOf(cm)
+func Scatter[T Element](ctx context.Context, m ComputationModel, parts [][]T, root int, opts ...CallOption) ([]T, error) {
+	core := coreOf(m)
 	var c call
 	c.describe(kindScatter, TypeOf[T](), opts)
-	own, err := m.scatter(ctx, &c, root, func() [][]byte { return bytesOfParts(m, &c, parts) })
+	own, err := core.scatter(ctx, &c, root, func() [][]byte { return bytesOfParts(core, &c, parts) })
 	return view[T](own.data), err
 }
 
 // ScatterBuffer is [Scatter] on root's Buffer, which holds the parts end to end,
 // with counts[r] elements for rank r. Of the other ranks' only the type and device count.
-func ScatterBuffer(ctx context.Context, cm ComputationModel, b Buffer, counts []int, root int, opts ...CallOption) (Buffer, error) {
-	m := coreOf(cm)
+func ScatterBuffer(ctx context.Context, m ComputationModel, b Buffer, counts []int, root int, opts ...CallOption) (Buffer, error) {
+	core := coreOf(m)
 	var c call
-	c.describeBuffer(m, kindScatter, b, opts)
-	parts, err := m.scatter(ctx, &c, root, func() [][]byte { return c.divide(m, b, counts) })
+	c.describeBuffer(core, kindScatter, b, opts)
+	parts, err := core.scatter(ctx, &c, root, func() [][]byte { return c.divide(core, b, counts) })
 	own, _ := parts.buffer(b.typ)
 	return own, err
 }

@@ -17,20 +17,20 @@ func AllReduceFunc[T Element](ctx context.Context, m ComputationModel, xs []T, c
 }
 
 // AllReduceFuncInto is [AllReduceFunc] into dst, under the rules of [AllReduceInto].
-func AllReduceFuncInto[T Element](ctx context.Context, cm ComputationModel, dst, src []T, combine func(acc, next []T), opts ...CallOption) error {
-	m, b := coreOf(cm), BufferOf(src)
+func AllReduceFuncInto[T Element](ctx context.Context, m ComputationModel, dst, src []T, combine func(acc, next []T), opts ...CallOption) error {
+	core, b := coreOf(m), BufferOf(src)
 	var c call
 	c.describe(kindAllReduceFunc, b.typ, opts)
 	c.setCount(b.Len())
 	if checkInto(&c, dst, src); combine == nil {
 		c.reject("the function is nil")
 	}
-	return m.collective(ctx, &c, func() error {
-		if err := m.agree(ctx, &c); err != nil || len(src) == 0 {
+	return core.collective(ctx, &c, func() error {
+		if err := core.agree(ctx, &c); err != nil || len(src) == 0 {
 			return err
 		}
 		row := c.rowLen << b.shift()
-		return m.stream(ctx, b.data, nil, max(1, m.pieceSize()/row)*row, func(offset int, pieces [][]byte) {
+		return core.stream(ctx, b.data, nil, max(1, core.pieceSize()/row)*row, func(offset int, pieces [][]byte) {
 			for _, next := range pieces[1:] {
 				combine(view[T](pieces[0]), view[T](next))
 			}

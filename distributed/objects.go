@@ -63,37 +63,37 @@ func decodeParts[T any](m *model, c *call, parts parted, err error) ([]T, error)
 // [encoding.BinaryMarshaler] and its counterpart. An interface value in it may
 // hold a basic type, a slice of one, []any, map[string]any or a type given to
 // [RegisterObject]. An unexported field, a function, a channel or a cycle is an error.
-func BroadcastObject[T any](ctx context.Context, cm ComputationModel, v T, root int, opts ...CallOption) (T, error) {
-	m := coreOf(cm)
+func BroadcastObject[T any](ctx context.Context, m ComputationModel, v T, root int, opts ...CallOption) (T, error) {
+	core := coreOf(m)
 	var c call
 	describeObject[T](&c, kindBroadcastObject, opts)
 	var data []byte
-	if m.rank == root {
+	if core.rank == root {
 		data = encode(&c, v)
 	}
-	data, err := m.broadcastRagged(ctx, &c, data, root)
+	data, err := core.broadcastRagged(ctx, &c, data, root)
 	if err != nil {
 		return *new(T), err
 	}
-	return decode[T](m, &c, data, root)
+	return decode[T](core, &c, data, root)
 }
 
 // AllGatherObject returns a copy of every rank's v, in rank order. See [BroadcastObject].
-func AllGatherObject[T any](ctx context.Context, cm ComputationModel, v T, opts ...CallOption) ([]T, error) {
-	m := coreOf(cm)
+func AllGatherObject[T any](ctx context.Context, m ComputationModel, v T, opts ...CallOption) ([]T, error) {
+	core := coreOf(m)
 	var c call
 	describeObject[T](&c, kindAllGatherObject, opts)
-	parts, err := m.allGather(ctx, &c, encode(&c, v))
-	return decodeParts[T](m, &c, parts, err)
+	parts, err := core.allGather(ctx, &c, encode(&c, v))
+	return decodeParts[T](core, &c, parts, err)
 }
 
 // GatherObject is [AllGatherObject] on root, and returns nil on the other ranks.
-func GatherObject[T any](ctx context.Context, cm ComputationModel, v T, root int, opts ...CallOption) ([]T, error) {
-	m := coreOf(cm)
+func GatherObject[T any](ctx context.Context, m ComputationModel, v T, root int, opts ...CallOption) ([]T, error) {
+	core := coreOf(m)
 	var c call
 	describeObject[T](&c, kindGatherObject, opts)
-	parts, err := m.gather(ctx, &c, encode(&c, v), root)
-	return decodeParts[T](m, &c, parts, err)
+	parts, err := core.gather(ctx, &c, encode(&c, v), root)
+	return decodeParts[T](core, &c, parts, err)
 }
 
 // SendObject is [Send] for an object. See [BroadcastObject].
@@ -104,13 +104,13 @@ func SendObject[T any](ctx context.Context, m ComputationModel, v T, to int, opt
 }
 
 // RecvObject is [Recv] for an object.
-func RecvObject[T any](ctx context.Context, cm ComputationModel, from int, opts ...CallOption) (T, error) {
-	m := coreOf(cm)
+func RecvObject[T any](ctx context.Context, m ComputationModel, from int, opts ...CallOption) (T, error) {
+	core := coreOf(m)
 	var c call
 	describeObject[T](&c, kindRecv, opts)
-	data, err := m.recv(ctx, &c, nil, from)
+	data, err := core.recv(ctx, &c, nil, from)
 	if err != nil {
 		return *new(T), err
 	}
-	return decode[T](m, &c, data, from)
+	return decode[T](core, &c, data, from)
 }

@@ -75,7 +75,7 @@ func WithCUDALibrary(path string) Option { return func(c *config) { c.CUDALibrar
 func WithVisibleDevices(list string) Option { return func(c *config) { c.VisibleDevices = list } }
 
 // WithSharedGPU says whether several ranks may use one GPU, as KOLO_SHARE_GPU does.
-func WithSharedGPU(on bool) Option { return func(c *config) { c.ShareGPU = on } }
+func WithSharedGPU(on bool) Option { return func(c *config) { c.SharedGPU = on } }
 
 // WithJob describes the job in place of a launcher, as KOLO_RANK, KOLO_WORLD_SIZE,
 // KOLO_RENDEZVOUS and KOLO_SECRET do. During Init, rank 0 listens at rendezvous

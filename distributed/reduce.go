@@ -13,17 +13,17 @@ func AllReduce[T Element](ctx context.Context, m ComputationModel, xs []T, op Op
 }
 
 // AllReduceBuffer is [AllReduce] on a Buffer.
-func AllReduceBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, opts ...CallOption) error {
-	m := coreOf(cm)
+func AllReduceBuffer(ctx context.Context, m ComputationModel, b Buffer, op Op, opts ...CallOption) error {
+	core := coreOf(m)
 	var c call
-	c.describeBuffer(m, kindAllReduce, b, opts)
+	c.describeBuffer(core, kindAllReduce, b, opts)
 	c.setCount(b.Len())
 	c.setOp(op)
-	return m.collective(ctx, &c, func() error {
+	return core.collective(ctx, &c, func() error {
 		if b.on != nil {
-			return m.allReduceOnDevice(ctx, &c, b.data)
+			return core.allReduceOnDevice(ctx, &c, b.data)
 		}
-		return m.allReduce(ctx, &c, b.data, b.data)
+		return core.allReduce(ctx, &c, b.data, b.data)
 	})
 }
 
@@ -33,14 +33,14 @@ func AllReduceBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, 
 //
 // The tcp backend reads src where it lies. Other backends, [Prescale], [Manual] and
 // [Adasum] copy it to dst first, and dst may hold that copy after a [MismatchError].
-func AllReduceInto[T Element](ctx context.Context, cm ComputationModel, dst, src []T, op Op, opts ...CallOption) error {
-	m, out, b := coreOf(cm), view[byte](dst), BufferOf(src)
+func AllReduceInto[T Element](ctx context.Context, m ComputationModel, dst, src []T, op Op, opts ...CallOption) error {
+	core, out, b := coreOf(m), view[byte](dst), BufferOf(src)
 	var c call
-	c.describeBuffer(m, kindAllReduce, b, opts)
+	c.describeBuffer(core, kindAllReduce, b, opts)
 	c.setCount(len(src))
 	c.setOp(op)
 	checkInto(&c, dst, src)
-	return m.collective(ctx, &c, func() error { return m.allReduce(ctx, &c, out, b.data) })
+	return core.collective(ctx, &c, func() error { return core.allReduce(ctx, &c, out, b.data) })
 }
 
 // checkInto rejects a dst that cannot take the reduction of src.
@@ -59,22 +59,22 @@ func Reduce[T Element](ctx context.Context, m ComputationModel, xs []T, op Op, r
 }
 
 // ReduceBuffer is [Reduce] on a Buffer.
-func ReduceBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, root int, opts ...CallOption) error {
-	m := coreOf(cm)
+func ReduceBuffer(ctx context.Context, m ComputationModel, b Buffer, op Op, root int, opts ...CallOption) error {
+	core := coreOf(m)
 	var c call
-	c.describeBuffer(m, kindReduce, b, opts)
+	c.describeBuffer(core, kindReduce, b, opts)
 	c.setCount(b.Len())
 	c.setOp(op)
-	c.setRoot(m, root)
-	return m.collective(ctx, &c, func() error {
-		bounds := grow(&m.scratch.shares, m.size+1)
+	c.setRoot(core, root)
+	return core.collective(ctx, &c, func() error {
+		bounds := grow(&core.scratch.shares, core.size+1)
 		for r := range bounds {
 			bounds[r] = 0
 			if r > root {
 				bounds[r] = len(b.data)
 			}
 		}
-		return m.reduceScatter(ctx, &c, b.data[:bounds[m.rank+1]-bounds[m.rank]], b.data, bounds)
+		return core.reduceScatter(ctx, &c, b.data[:bounds[core.rank+1]-bounds[core.rank]], b.data, bounds)
 	})
 }
 
@@ -111,15 +111,15 @@ func ReduceScatter[T Element](ctx context.Context, m ComputationModel, xs []T, o
 }
 
 // ReduceScatterBuffer is [ReduceScatter] on a Buffer.
-func ReduceScatterBuffer(ctx context.Context, cm ComputationModel, b Buffer, op Op, opts ...CallOption) (Buffer, error) {
-	m := coreOf(cm)
+func ReduceScatterBuffer(ctx context.Context, m ComputationModel, b Buffer, op Op, opts ...CallOption) (Buffer, error) {
+	core := coreOf(m)
 	var c call
-	dst, on, err := b.on.beside(len(c.describeReduceScatter(m, b, op, opts)))
+	dst, on, err := b.on.beside(len(c.describeReduceScatter(core, b, op, opts)))
 	if err != nil {
 		c.reject("%w", err)
 	}
 	share := Buffer{b.typ, dst, on}
-	if err := m.reduceShares(ctx, &c, dst, b); err != nil {
+	if err := core.reduceShares(ctx, &c, dst, b); err != nil {
 		share.Free()
 		return Buffer{}, err
 	}
@@ -128,16 +128,16 @@ func ReduceScatterBuffer(ctx context.Context, cm ComputationModel, b Buffer, op 
 
 // ReduceScatterInto is [ReduceScatter] into dst, which has the length of this
 // rank's share. It may be that very part of xs, and otherwise must not overlap it.
-func ReduceScatterInto[T Element](ctx context.Context, cm ComputationModel, dst, xs []T, op Op, opts ...CallOption) error {
-	m, out, b := coreOf(cm), view[byte](dst), BufferOf(xs)
+func ReduceScatterInto[T Element](ctx context.Context, m ComputationModel, dst, xs []T, op Op, opts ...CallOption) error {
+	core, out, b := coreOf(m), view[byte](dst), BufferOf(xs)
 	var c call
-	switch own := c.describeReduceScatter(m, b, op, opts); {
+	switch own := c.describeReduceScatter(core, b, op, opts); {
 	case len(out) != len(own):
 		c.reject("dst has %d elements, and this rank's share is %d", len(dst), len(own)>>b.shift())
 	case overlap(out, b.data) && address(out) != address(own):
 		c.reject("dst overlaps the input, and is not this rank's share of it")
 	}
-	return m.reduceShares(ctx, &c, out, b)
+	return core.reduceShares(ctx, &c, out, b)
 }
 
 // describeReduceScatter also returns this rank's share of b.

@@ -35,7 +35,7 @@ func WithStartTimeout(d time.Duration) Option { return func(c *config) { c.start
 // run one job. The number of ranks is then this host's. The launcher whose rank is
 // 0 listens at master, a host:port, where the others find it. All need the same
 // KOLO_SECRET or KOLO_SECRET_FILE.
-func WithNode(nodes, rank int, master string) Option {
+func WithNode(rank, nodes int, master string) Option {
 	return func(c *config) { c.node = &node{nodes, rank, master} }
 }
 

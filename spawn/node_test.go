@@ -40,7 +40,7 @@ func together(n int, launch func(i int) error) []error {
 func TestNodesWithUnevenRanks(t *testing.T) {
 	master, got := newMaster(t), make([][]string, 3)
 	assert.Equal(t, make([]error, 3), together(3, func(node int) error {
-		results, err := getenv.Run(t.Context(), 1+node%2, []string{"KOLO_RANK", "KOLO_WORLD_SIZE"}, WithNode(3, node, master))
+		results, err := getenv.Run(t.Context(), 1+node%2, []string{"KOLO_RANK", "KOLO_WORLD_SIZE"}, WithNode(node, 3, master))
 		got[node] = values(results)
 		return err
 	}))
@@ -59,7 +59,7 @@ func TestStraysAndAWrongSecretAtTheMasterPort(t *testing.T) {
 			_, err := wire.Dial(t.Context(), "tcp", master, "another job's")
 			assert.ErrorIs(t, err, wire.ErrSecret)
 		}
-		return second(sum.Run(t.Context(), 1, 1, WithNode(2, node, master)))
+		return second(sum.Run(t.Context(), 1, 1, WithNode(node, 2, master)))
 	}))
 }
 
@@ -88,7 +88,7 @@ func TestSignalEndsTheWaitForOtherNodes(t *testing.T) {
 func TestFailureOnOneNodeEndsAll(t *testing.T) {
 	master := newMaster(t)
 	for _, err := range together(3, func(node int) error {
-		return second(sum.Run(t.Context(), 1, 0, WithNode(3, node, master), patient))
+		return second(sum.Run(t.Context(), 1, 0, WithNode(node, 3, master), patient))
 	}) {
 		assert.Equal(t, 1, blamed(t, err).Rank)
 		assert.ErrorIs(t, err, errOwn)
@@ -96,7 +96,7 @@ func TestFailureOnOneNodeEndsAll(t *testing.T) {
 	// Ranks that notice nothing are stopped.
 	master = newMaster(t)
 	for _, err := range together(3, func(node int) error {
-		return Command(t.Context(), 1, sh(`[ $KOLO_RANK = 2 ] && exit 7; exec sleep 1000`), WithNode(3, node, master), WithReportPeriod(0))
+		return Command(t.Context(), 1, sh(`[ $KOLO_RANK = 2 ] && exit 7; exec sleep 1000`), WithNode(node, 3, master), WithReportPeriod(0))
 	}) {
 		assert.EqualError(t, err, "rank 2 on here failed: exit status 7")
 		assert.Equal(t, 7, ExitCode(err))
@@ -113,7 +113,7 @@ func TestStoppingOneNodeEndsAll(t *testing.T) {
 			if node == stopped {
 				out.act = func() { cancel(errOwn) }
 			}
-			err := second(spin.Run(ctx, 1, none{}, WithNode(3, node, master), WithOutput(out, nil)))
+			err := second(spin.Run(ctx, 1, none{}, WithNode(node, 3, master), WithOutput(out, nil)))
 			if node != stopped {
 				assert.ErrorContains(t, err, name+" on here: the job was stopped")
 			}
@@ -129,11 +129,11 @@ func TestKilledLauncherIsNamed(t *testing.T) {
 	other := startLauncher(t, master, `echo $$; exec sleep 1000`, "")
 	ended := make(chan error, 1)
 	go func() {
-		ended <- Command(t.Context(), 1, sh("exec sleep 1000"), WithNode(2, 0, master), WithReportPeriod(0))
+		ended <- Command(t.Context(), 1, sh("exec sleep 1000"), WithNode(0, 2, master), WithReportPeriod(0))
 	}()
 	pids := other.two(t)
-	assert.ErrorContains(t, Command(t.Context(), 1, sh("true"), WithNode(2, 1, master)), "has begun, and another launcher has node rank 1")
-	assert.ErrorContains(t, Command(t.Context(), 1, sh("true"), WithNode(2, 0, master)), "another launcher there has node rank 0")
+	assert.ErrorContains(t, Command(t.Context(), 1, sh("true"), WithNode(1, 2, master)), "has begun, and another launcher has node rank 1")
+	assert.ErrorContains(t, Command(t.Context(), 1, sh("true"), WithNode(0, 2, master)), "another launcher there has node rank 0")
 	other.signal(t, syscall.SIGKILL)
 	assert.ErrorContains(t, <-ended, "lost node 1 on host here")
 	awaitEnd(t, pids)
@@ -146,7 +146,7 @@ func TestNodesThatDoNotAgree(t *testing.T) {
 	} {
 		master := newMaster(t)
 		for _, err := range together(len(nodes), func(i int) error {
-			return Command(t.Context(), 1, sh("true"), WithNode(nodes[i][0], nodes[i][1], master))
+			return Command(t.Context(), 1, sh("true"), WithNode(nodes[i][1], nodes[i][0], master))
 		}) {
 			assert.ErrorContains(t, err, want)
 		}
@@ -156,7 +156,7 @@ func TestNodesThatDoNotAgree(t *testing.T) {
 func TestAbsentNodesAreNamed(t *testing.T) {
 	master := newMaster(t)
 	run := func(ctx context.Context, node int, limit time.Duration) error {
-		return Command(ctx, 1, sh("true"), WithNode(4, node, master), WithStartTimeout(limit))
+		return Command(ctx, 1, sh("true"), WithNode(node, 4, master), WithStartTimeout(limit))
 	}
 	assert.ErrorContains(t, run(t.Context(), 1, 50*time.Millisecond), "node 0 never came, at "+master)
 	assert.EqualError(t, run(t.Context(), 0, 50*time.Millisecond), "nodes 1-3 never came: the start timeout of 50ms has passed")

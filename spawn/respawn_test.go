@@ -257,7 +257,7 @@ func TestNodesRestartTogether(t *testing.T) {
 	master, outs := newMaster(t), make([]bytes.Buffer, 3)
 	run := func(script string, limit func(node int) int) []error {
 		return together(3, func(node int) error {
-			return Command(t.Context(), 1, sh(script), WithNode(3, node, master), WithMaxRestarts(limit(node)),
+			return Command(t.Context(), 1, sh(script), WithNode(node, 3, master), WithMaxRestarts(limit(node)),
 				WithTags(false), WithOutput(&outs[node], nil), patient)
 		})
 	}
@@ -280,7 +280,7 @@ func TestRecoveryOptionsThatMakeNoSense(t *testing.T) {
 		"respawns is negative":                    {WithMaxRespawns(-1)},
 		"restarts is negative":                    {WithMaxRestarts(-1)},
 		"or is elastic, not both":                 {respawns, elastic},
-		"each node cannot go with respawns":       {respawns, WithNode(2, 0, "localhost:1")},
+		"each node cannot go with respawns":       {respawns, WithNode(0, 2, "localhost:1")},
 		"mpi backend cannot go with an elastic":   {elastic, WithBackend("mpi")},
 		"or has a list of them":                   {discovers, WithHosts(Host{"localhost", 2})},
 		"cannot have at least 3":                  {WithElastic(Elastic{Min: 3})},

@@ -31,13 +31,13 @@ func launcherMain(kind string, args []string) {
 	if kind == "node" {
 		node, _ := strconv.Atoi(args[0])
 		n, _ := strconv.Atoi(args[1])
-		results, err := sum.Run(context.Background(), n, 1, WithNode(3, node, args[2]))
+		results, err := sum.Run(context.Background(), n, 1, WithNode(node, 3, args[2]))
 		fmt.Println(values(results), err)
 		return
 	}
 	where := WithHosts(Host{"a.invalid", 1}, Host{"b.invalid", 1})
 	if kind != "hosts" {
-		where = WithNode(2, 1, kind)
+		where = WithNode(1, 2, kind)
 	}
 	fmt.Println(Command(context.Background(), 2, sh(args[0]), where, standIn(args[1]), WithTags(false), lenient,
 		WithSignals(append(DefaultSignals(), syscall.SIGTSTP, syscall.SIGCONT)...)))

@@ -89,7 +89,7 @@ type card struct {
 
 // choose picks this rank's GPU, and fails on all ranks unless every one has a GPU that it may use.
 func (c *conn) choose(ctx context.Context, cfg driver.Config, libraries place, trouble error) (card, error) {
-	own := card{place: libraries, Share: cfg.ShareGPU, Check: cfg.Check}
+	own := card{place: libraries, Share: cfg.SharedGPU, Check: cfg.Check}
 	if trouble == nil {
 		trouble = own.pick(cfg.VisibleDevices, c.Topology().LocalRank(c.Rank()))
 	}

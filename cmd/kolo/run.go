@@ -99,7 +99,7 @@ func (j *runJob) spawnOptions() []spawn.Option {
 		opts = append(opts, spawn.WithRemoteShell(shell...))
 	}
 	if nodes := j.whole("nnodes"); nodes > 1 {
-		opts = append(opts, spawn.WithNode(nodes, j.whole("node-rank"), j.master()))
+		opts = append(opts, spawn.WithNode(j.whole("node-rank"), nodes, j.master()))
 	}
 	if j.has("start-timeout") {
 		opts = append(opts, spawn.WithStartTimeout(j.duration("start-timeout")))

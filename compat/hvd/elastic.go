@@ -18,7 +18,7 @@ type (
 	// HorovodInternalError reports a lost peer. All ranks go back to the last commit.
 	HorovodInternalError = distributed.PeerError
 	// HostsUpdatedInterrupt reports that hosts were added or removed. No work is lost.
-	HostsUpdatedInterrupt = elastic.HostsUpdated
+	HostsUpdatedInterrupt = elastic.HostsUpdatedError
 )
 
 // ErrRemoved is how [ElasticRun] or [Init] ends on a worker that the job no longer
@@ -137,7 +137,7 @@ func (h *Instance) ElasticSampler(length int, shuffle bool, seed int64) (*Sample
 	if !h.IsInitialized() {
 		return nil, ErrNotInitialized
 	}
-	s, err := elastic.NewSampler(length, elastic.SamplerOptions{Shuffle: shuffle, Seed: seed})
+	s, err := elastic.NewSampler(length, elastic.SamplerConfig{Shuffle: shuffle, Seed: seed})
 	if err != nil {
 		return nil, err
 	}

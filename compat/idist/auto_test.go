@@ -76,7 +76,7 @@ func TestAutoDataLoader(t *testing.T) {
 		gives(t, [][]int{{rank, rank + 5}})(load(idist.LoaderConfig{BatchSize: 10, DropLast: true, Shuffle: new(false)}).Batches(0))
 		gives(t, [][]int{{rank}, {(rank + 5) % 6}})(load(idist.LoaderConfig{Sampler: sampler.Sequential(6)}).Batches(0))
 
-		own, err := d.DistributedSampler(13, sampler.Options{DropLast: true})
+		own, err := d.DistributedSampler(13, sampler.Config{DropLast: true})
 		require.NoError(t, err)
 		assert.Same(t, own, load(idist.LoaderConfig{DistributedSampler: own}).Sampler)
 		gives(t, [][]int{{7}})(load(idist.LoaderConfig{BatchSampler: func(epoch int) [][]int { return [][]int{{epoch}} }}).Batches(7))

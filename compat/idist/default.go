@@ -140,8 +140,8 @@ func OneRankFirst(ctx context.Context, f func() error, opts ...Option) error {
 }
 
 // DistributedSampler is [Dist.DistributedSampler] on the default instance.
-func DistributedSampler(length int, o sampler.Options) (*sampler.Distributed, error) {
-	return Default().DistributedSampler(length, o)
+func DistributedSampler(length int, c sampler.Config) (*sampler.Distributed, error) {
+	return Default().DistributedSampler(length, c)
 }
 
 // DistributedProxySampler is [Dist.DistributedProxySampler] on the default instance.

@@ -9,8 +9,8 @@ import (
 )
 
 // DistributedSampler returns [sampler.New] for this rank of the job.
-func (d *Dist) DistributedSampler(length int, o sampler.Options) (*sampler.Distributed, error) {
-	return sampler.New(length, d.GetWorldSize(), d.GetRank(), o)
+func (d *Dist) DistributedSampler(length int, c sampler.Config) (*sampler.Distributed, error) {
+	return sampler.New(length, d.GetWorldSize(), d.GetRank(), c)
 }
 
 // DistributedProxySampler returns [sampler.NewProxy] for this rank of the job.
@@ -70,7 +70,7 @@ func (d *Dist) AutoDataLoader(length int, c LoaderConfig) (*Loader, error) {
 		if c.Shuffle != nil {
 			shuffle = *c.Shuffle
 		}
-		l.Sampler, err = d.DistributedSampler(length, sampler.Options{Shuffle: shuffle})
+		l.Sampler, err = d.DistributedSampler(length, sampler.Config{Shuffle: shuffle})
 	}
 	if err != nil {
 		return nil, wrap("AutoDataLoader", err)

@@ -92,8 +92,8 @@ func (c *Comm) LocalSize() int { return c.query(distributed.ComputationModel.NPr
 // NodeRank returns the number of this rank's node.
 func (c *Comm) NodeRank() int { return c.query(distributed.ComputationModel.NodeRank) }
 
-// NumNodes returns the number of nodes.
-func (c *Comm) NumNodes() int { return c.query(distributed.ComputationModel.NNodes) }
+// NNodes returns the number of nodes.
+func (c *Comm) NNodes() int { return c.query(distributed.ComputationModel.NNodes) }
 
 // Seed returns this rank's own seed, seed + rank*100003.
 func (c *Comm) Seed(seed int64) (int64, error) {

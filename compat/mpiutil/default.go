@@ -94,8 +94,8 @@ func LocalSize() int { return Default().LocalSize() }
 // NodeRank is [Comm.NodeRank] on the default Comm.
 func NodeRank() int { return Default().NodeRank() }
 
-// NumNodes is [Comm.NumNodes] on the default Comm.
-func NumNodes() int { return Default().NumNodes() }
+// NNodes is [Comm.NNodes] on the default Comm.
+func NNodes() int { return Default().NNodes() }
 
 // Seed is [Comm.Seed] on the default Comm.
 func Seed(seed int64) (int64, error) { return Default().Seed(seed) }

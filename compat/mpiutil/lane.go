@@ -55,7 +55,7 @@ func (c *Comm) releaseLanes() {
 // lanesFor returns n lanes, and makes those that are missing. The caller has claimed them.
 func (c *Comm) lanesFor(ctx context.Context, n int, preReduce bool) ([]lane, error) {
 	// On one node, or with one rank a node, the two steps come to one.
-	preReduce = preReduce && c.NumNodes() > 1 && c.NumNodes() < c.Size()
+	preReduce = preReduce && c.NNodes() > 1 && c.NNodes() < c.Size()
 	if c.lanes == nil {
 		c.lanes = make(map[bool][]lane)
 	}

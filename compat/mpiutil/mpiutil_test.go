@@ -62,7 +62,7 @@ func TestQueries(t *testing.T) {
 	want := [][]int{{0, 3, 0}, {0, 2, 1}, {1, 3, 0}, {2, 3, 0}, {0, 1, 2}, {1, 2, 1}}
 	onRanks(t, func(_ context.Context, c *mpiutil.Comm) {
 		assert.Equal(t, want[c.Rank()], []int{c.LocalRank(), c.LocalSize(), c.NodeRank()})
-		assert.Equal(t, []int{6, 3}, []int{c.Size(), c.NumNodes()})
+		assert.Equal(t, []int{6, 3}, []int{c.Size(), c.NNodes()})
 		seed, err := c.Seed(7)
 		require.NoError(t, err)
 		assert.Equal(t, []int64{7, 100010, 200013, 300016, 400019, 500022}[c.Rank()], seed)
@@ -281,7 +281,7 @@ var job = spawn.Register("job", func(ctx context.Context, _ struct{}) (string, e
 		mpiutil.SyncVariables(ctx, []mpiutil.Variable{named("w", tensor.Of(w))}),
 		mpiutil.GroupAllReduce(ctx, []mpiutil.Variable{named("a", tensor.Of(a)), named("b", tensor.Of(b))}, config),
 	)
-	return fmt.Sprint(w, slices.Compact(a), b, mpiutil.NumNodes()), errors.Join(err, mpiutil.Finalize())
+	return fmt.Sprint(w, slices.Compact(a), b, mpiutil.NNodes()), errors.Join(err, mpiutil.Finalize())
 })
 
 func TestRealProcesses(t *testing.T) {

@@ -170,7 +170,7 @@ func TestRestartsWithALauncherOnEachHost(t *testing.T) {
 	var out [2]string
 	for node := range out {
 		launchers.Go(func() {
-			out[node] = j.launch(t, 1, nil, spawn.WithNode(2, node, master), spawn.WithMaxRestarts(2))
+			out[node] = j.launch(t, 1, nil, spawn.WithNode(node, 2, master), spawn.WithMaxRestarts(2))
 		})
 	}
 	launchers.Wait()

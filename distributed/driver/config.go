@@ -24,7 +24,7 @@ type Config struct {
 
 	RetainMPI      bool   // whether the last Close leaves MPI running, for another Init
 	VisibleDevices string // the GPUs for this node's ranks, as in "0,2"; empty for all that are visible
-	ShareGPU       bool   // whether several ranks may use one GPU
+	SharedGPU      bool   // whether several ranks may use one GPU
 
 	Logger *slog.Logger
 }

@@ -33,7 +33,7 @@ func (s *State) commit(ctx context.Context, m distributed.ComputationModel, news
 	s.adopt(s.number + 1)
 	news, err := vote(ctx, m, "elastic commit held", news|s.pending(m))
 	if err == nil && news != member.None {
-		return &HostsUpdated{Added: news&member.Added != 0, Removed: news&member.Removed != 0}
+		return &HostsUpdatedError{Added: news&member.Added != 0, Removed: news&member.Removed != 0}
 	}
 	return err
 }

@@ -31,7 +31,7 @@ const afterLoop = -1
 func countSamples(ctx context.Context, script *elastictest.Script) error {
 	const length = 1000
 	step, counts := 0, make([]int32, length)
-	samples, _ := elastic.NewSampler(length, elastic.SamplerOptions{Shuffle: true, Seed: 7})
+	samples, _ := elastic.NewSampler(length, elastic.SamplerConfig{Shuffle: true, Seed: 7})
 	state, err := elastic.NewState(elastic.Value("step", &step), elastic.Slice("counts", counts), elastic.Custom("samples", samples))
 	if err != nil {
 		return err

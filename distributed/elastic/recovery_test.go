@@ -39,7 +39,7 @@ func (a *audit) counting(w *worker) error {
 	if progress.Origin = w.id; w.late {
 		progress.Step, counts[0] = 1000, 1000 // further on than any commit
 	}
-	samples, _ := elastic.NewSampler(simSamples, elastic.SamplerOptions{Shuffle: true})
+	samples, _ := elastic.NewSampler(simSamples, elastic.SamplerConfig{Shuffle: true})
 	state, err := elastic.NewState(elastic.Value("progress", &progress), elastic.Slice("counts", counts), elastic.Custom("samples", samples))
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func (a *audit) counting(w *worker) error {
 			}
 			a.mu.Unlock()
 			err := state.Commit(ctx, m)
-			if _, updated := errors.AsType[*elastic.HostsUpdated](err); updated || err == nil {
+			if _, updated := errors.AsType[*elastic.HostsUpdatedError](err); updated || err == nil {
 				a.mu.Lock()
 				a.durable = max(a.durable, progress.Step)
 				a.mu.Unlock()
@@ -226,8 +226,8 @@ func TestCheckHostUpdatesLosesNoWork(t *testing.T) {
 		func(w *worker, s *elastic.State, m distributed.ComputationModel) error {
 			steps[w.id]++
 			err := s.CheckHostUpdates(t.Context(), m)
-			if updated, ok := errors.AsType[*elastic.HostsUpdated](err); ok {
-				assert.Equal(t, elastic.HostsUpdated{Added: true}, *updated)
+			if updated, ok := errors.AsType[*elastic.HostsUpdatedError](err); ok {
+				assert.Equal(t, elastic.HostsUpdatedError{Added: true}, *updated)
 			}
 			return err
 		}))

@@ -21,11 +21,11 @@ var (
 	ErrStateLost = errors.New("every worker that held the state is gone")
 )
 
-// HostsUpdated is the error by which [State.Commit] and [State.CheckHostUpdates]
+// HostsUpdatedError is the error by which [State.Commit] and [State.CheckHostUpdates]
 // end a generation. The function returns it to [Run], like any other.
-type HostsUpdated struct{ Added, Removed bool }
+type HostsUpdatedError struct{ Added, Removed bool }
 
-func (e *HostsUpdated) Error() string {
+func (e *HostsUpdatedError) Error() string {
 	switch {
 	case e.Added && e.Removed:
 		return "hosts were added and removed"
@@ -51,7 +51,7 @@ func WithModelOptions(opts ...distributed.Option) Option {
 // ranks on the newest commit that any holds; the first, on rank 0's fields.
 //
 // Where the launcher allows, an error that wraps a [*distributed.PeerError] or a
-// [*HostsUpdated] starts a new generation. So does a death after f has returned
+// [*HostsUpdatedError] starts a new generation. So does a death after f has returned
 // here but before it has everywhere. Any other error ends Run, and the other
 // ranks lose this one.
 func Run(ctx context.Context, s *State, f Func, opts ...Option) error {
@@ -106,7 +106,7 @@ func (r *run) loop(ctx context.Context, f Func) (err error) {
 		}
 		err = r.generation(ctx, f)
 		lost := roster.Lost(err)
-		_, updated := errors.AsType[*HostsUpdated](err)
+		_, updated := errors.AsType[*HostsUpdatedError](err)
 		if !lost && !updated && !errors.Is(err, errUnfinished) || !r.roster.Recovers() || ctx.Err() != nil {
 			return err
 		}

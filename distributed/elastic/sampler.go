@@ -8,8 +8,8 @@ import (
 	"github.com/kolo-go/kolo/internal/codec"
 )
 
-// SamplerOptions are the settings of [NewSampler].
-type SamplerOptions struct {
+// SamplerConfig holds the settings of [NewSampler].
+type SamplerConfig struct {
 	// Shuffle permutes the samples by Seed plus the epoch.
 	Shuffle bool
 	Seed    int64
@@ -22,9 +22,11 @@ type SamplerOptions struct {
 // It is for one goroutine at a time, and does not communicate.
 type Sampler struct{ at position }
 
+// position is what Save writes. It lists its own fields, so that SamplerConfig can grow.
 type position struct {
-	Length int
-	SamplerOptions
+	Length      int
+	Shuffle     bool
+	Seed        int64
 	Epoch, Done int
 }
 
@@ -40,11 +42,11 @@ type Batch struct {
 }
 
 // NewSampler returns a sampler of the numbers below length, at the start of epoch 0.
-func NewSampler(length int, o SamplerOptions) (*Sampler, error) {
+func NewSampler(length int, c SamplerConfig) (*Sampler, error) {
 	if length < 0 {
 		return nil, wrap("NewSampler", invalid("the length is %d", length))
 	}
-	return &Sampler{position{Length: length, SamplerOptions: o}}, nil
+	return &Sampler{position{Length: length, Shuffle: c.Shuffle, Seed: c.Seed}}, nil
 }
 
 // Epoch returns the epoch.

@@ -68,7 +68,7 @@ func (s *State) Restore() error { return wrap("Restore", s.load()) }
 // Commit saves the fields, and then checks for changed hosts as
 // [State.CheckHostUpdates] does. It is a collective on the world.
 //
-// Once it has returned nil or a [*HostsUpdated] on any rank, every rank holds the
+// Once it has returned nil or a [*HostsUpdatedError] on any rank, every rank holds the
 // commit. If it loses a peer, all ranks go on from this commit or all from the last.
 func (s *State) Commit(ctx context.Context, m distributed.ComputationModel) error {
 	if err := s.checkWorld(m); err != nil {
@@ -77,7 +77,7 @@ func (s *State) Commit(ctx context.Context, m distributed.ComputationModel) erro
 	return wrap("Commit", s.commit(ctx, m, member.None))
 }
 
-// CheckHostUpdates returns a [*HostsUpdated] on all ranks if any has heard that
+// CheckHostUpdates returns a [*HostsUpdatedError] on all ranks if any has heard that
 // hosts were added or removed. It then commits first, so that no work is lost:
 // call it only where [State.Commit] could be. Otherwise it costs one small allreduce.
 func (s *State) CheckHostUpdates(ctx context.Context, m distributed.ComputationModel) error {

@@ -122,7 +122,7 @@ func TestSamplerDealsEachSampleOnce(t *testing.T) {
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		length := rapid.IntRange(0, 60).Draw(t, "length")
-		s, err := elastic.NewSampler(length, elastic.SamplerOptions{Shuffle: rapid.Bool().Draw(t, "shuffle"), Seed: 3})
+		s, err := elastic.NewSampler(length, elastic.SamplerConfig{Shuffle: rapid.Bool().Draw(t, "shuffle"), Seed: 3})
 		require.NoError(t, err)
 		counts := make([]int, length)
 		for s.Done() < length {
@@ -155,7 +155,7 @@ func TestSamplerEpochsAndMistakes(t *testing.T) {
 	m, err := distributed.Init(t.Context())
 	require.NoError(t, err)
 	defer m.Close() //nolint:errcheck // the serial model
-	s, err := elastic.NewSampler(20, elastic.SamplerOptions{Shuffle: true})
+	s, err := elastic.NewSampler(20, elastic.SamplerConfig{Shuffle: true})
 	require.NoError(t, err)
 	whole := func(epoch int) elastic.Batch {
 		s.SetEpoch(epoch)
@@ -171,9 +171,9 @@ func TestSamplerEpochsAndMistakes(t *testing.T) {
 
 	_, err = s.Batches(m, 0)
 	assert.ErrorIs(t, err, distributed.ErrInvalid)
-	_, err = elastic.NewSampler(-1, elastic.SamplerOptions{})
+	_, err = elastic.NewSampler(-1, elastic.SamplerConfig{})
 	assert.ErrorIs(t, err, distributed.ErrInvalid)
-	other, err := elastic.NewSampler(21, elastic.SamplerOptions{})
+	other, err := elastic.NewSampler(21, elastic.SamplerConfig{})
 	require.NoError(t, err)
 	saved, err := s.Save(nil)
 	require.NoError(t, err)

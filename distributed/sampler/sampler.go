@@ -11,8 +11,8 @@ import (
 	"github.com/kolo-go/kolo/distributed"
 )
 
-// Options are the settings of [New]. All ranks must pass the same.
-type Options struct {
+// Config holds the settings of [New]. All ranks must pass the same.
+type Config struct {
 	// Shuffle permutes the samples by Seed plus the epoch. PyTorch's default is true.
 	Shuffle bool
 	Seed    int64
@@ -32,16 +32,16 @@ type Distributed struct {
 }
 
 // New returns PyTorch's DistributedSampler over a data set of the given length.
-func New(length, replicas, rank int, o Options) (*Distributed, error) {
+func New(length, replicas, rank int, c Config) (*Distributed, error) {
 	order := Sequential(length)
-	if o.Shuffle {
+	if c.Shuffle {
 		order = source{length, func(g *Generator) []int { return g.Perm(length) }}
 	}
-	share, err := shareOf(length, replicas, rank, o.DropLast)
+	share, err := shareOf(length, replicas, rank, c.DropLast)
 	if err != nil {
 		return nil, err
 	}
-	return &Distributed{source: order, seed: o.Seed, replicas: replicas, rank: rank, share: share}, nil
+	return &Distributed{source: order, seed: c.Seed, replicas: replicas, rank: rank, share: share}, nil
 }
 
 // NewProxy returns ignite's DistributedProxySampler. It seeds a generator with
@@ -84,7 +84,7 @@ func (d *Distributed) Indices(epoch int) ([]int, error) {
 }
 
 // Shard returns a rank's part of any order of samples: every replicas-th one,
-// after the order has been evened out as in [Options.DropLast].
+// after the order has been evened out as in [Config.DropLast].
 func Shard(order []int, replicas, rank int, dropLast bool) ([]int, error) {
 	share, err := shareOf(len(order), replicas, rank, dropLast)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 )
 
 type recorded struct {
-	sampler.Options
+	sampler.Config
 	Kind          string
 	Length, Epoch int
 	Subset        []int
@@ -30,7 +30,7 @@ func (c recorded) sampler(rank int) (*sampler.Distributed, error) {
 	}
 	switch c.Kind {
 	case "distributed":
-		return sampler.New(c.Length, len(c.Parts), rank, c.Options)
+		return sampler.New(c.Length, len(c.Parts), rank, c.Config)
 	case "weighted":
 		var err error
 		if sources[c.Kind], err = sampler.Weighted(c.Weights, c.Length); err != nil {
@@ -78,8 +78,8 @@ func TestBadInput(t *testing.T) {
 	proxy, err := sampler.NewProxy(barren{}, 2, 0)
 	require.NoError(t, err)
 	for want, err := range map[string]error{
-		"length is -1":       second(sampler.New(-1, 2, 0, sampler.Options{})),
-		"no rank 2 among 2":  second(sampler.New(5, 2, 2, sampler.Options{})),
+		"length is -1":       second(sampler.New(-1, 2, 0, sampler.Config{})),
+		"no rank 2 among 2":  second(sampler.New(5, 2, 2, sampler.Config{})),
 		"no rank 0 among 0":  second(sampler.Shard([]int{1}, 0, 0, false)),
 		"no rank -1 among 2": second(sampler.NewProxy(sampler.Random(3), 2, -1)),
 		"source is nil":      second(sampler.NewProxy(nil, 2, 0)),
@@ -97,7 +97,7 @@ func TestBadInput(t *testing.T) {
 
 func ExampleNew() {
 	for rank := range 3 {
-		s, err := sampler.New(7, 3, rank, sampler.Options{})
+		s, err := sampler.New(7, 3, rank, sampler.Config{})
 		if err != nil {
 			fmt.Println(err)
 			return

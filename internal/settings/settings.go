@@ -56,7 +56,7 @@ func Read() (Settings, error) {
 	err := errors.Join(
 		readNetwork(&s.Network),
 		read("KOLO_MPI_RETAIN", &s.RetainMPI, parseSwitch),
-		read("KOLO_SHARE_GPU", &s.ShareGPU, parseSwitch),
+		read("KOLO_SHARE_GPU", &s.SharedGPU, parseSwitch),
 		read("KOLO_SHM", &s.SharedMemory, parseSwitch),
 		read("KOLO_CHECK", &s.Check, parseSwitch),
 		read("KOLO_START_TIMEOUT", &s.StartTimeout, parseDuration),
