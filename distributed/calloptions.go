@@ -40,6 +40,7 @@ func RowLen(k int) CallOption { return CallOption{which: optionRowLen, rowLen: k
 func Tag(s string) CallOption { return CallOption{which: optionTag, tag: s} }
 
 // CallOptions is what a list of [CallOption] comes to, for packages that wrap the collectives.
+// Get one from [ReadCallOptions]: the zero value is not the defaults.
 type CallOptions struct {
 	Prescale, Postscale float64
 	Manual              bool

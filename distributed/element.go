@@ -23,7 +23,8 @@ type Element interface {
 // An int travels as 64 bits without a copy, so this fails to compile elsewhere.
 const _ = uint(bits.UintSize - 64)
 
-// Type names an element type at run time.
+// Type names an element type at run time. [TypeOf] gives one, and its methods are
+// those of [driver.Type].
 type Type = driver.Type
 
 // TypeOf returns the Type of T. For int and uint it is the 64-bit type.

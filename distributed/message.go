@@ -13,7 +13,7 @@ import (
 
 // Send sends xs to another rank, which takes it with [Recv] or [RecvInto].
 // Messages between two ranks arrive in order, beside collectives and from any
-// goroutine. Send returns once xs may be reused. That may not be before the
+// goroutine. Send returns once xs may be reused. It may wait until the
 // other rank receives, unless at most 8 messages and 4 KiB are unread: two
 // ranks that swap more must not both send first from one goroutine.
 //

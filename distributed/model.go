@@ -23,6 +23,9 @@ import (
 //
 // In a group, ranks, roots and nodes count within the group. An outsider's
 // model has the group's sizes, -1 for each kind of rank, and no collectives.
+//
+// Only this package implements it, so it may gain methods. For a test, use [Serial]
+// or package inproc; for a new transport, implement [driver.Conn].
 type ComputationModel interface {
 	// Rank returns this rank's number, from 0 to WorldSize()-1.
 	Rank() int

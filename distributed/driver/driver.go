@@ -5,7 +5,8 @@
 // interfaces here are optional ways to be faster or to do more. Package
 // distributed holds the rest once: argument checks, the agreement check, the
 // sticky error, scaling, Average, Adasum, objects, and a fallback for whatever
-// the backend lacks.
+// the backend lacks. No interface here gains a method: what is new comes as
+// another optional one.
 //
 // # What a backend may assume
 //
@@ -13,7 +14,8 @@
 //     same order, with lengths that fit together. Only [Checker] sees calls that differ.
 //   - One collective runs at a time on a Conn. Different Conns run concurrently,
 //     and [Messenger] calls run beside collectives.
-//   - After a call fails, the only new calls are Abort and Close.
+//   - After a call fails, other than with [ErrDiffers], the only new calls are
+//     Abort and Close.
 //
 // # What a backend must do
 //

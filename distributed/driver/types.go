@@ -57,7 +57,7 @@ func (t Type) String() string {
 // Op is a way to combine elements.
 type Op uint8
 
-// The operations. A backend never sees Average or Adasum.
+// The operations. A backend never sees Adasum, and only a [DeviceConn] sees Average.
 const (
 	Sum Op = iota + 1
 	Average

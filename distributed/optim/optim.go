@@ -52,6 +52,7 @@ type Stateful interface {
 }
 
 // State is an optimizer's state as a plain value, which can travel as an object.
+// Checkpoints depend on its fields, so it gains none: what is new goes in Hyper or Slots.
 type State struct {
 	Kind  string             // which optimizer it belongs to, such as "sgd"
 	Steps int64              // taken so far
