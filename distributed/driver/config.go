@@ -7,9 +7,15 @@ import (
 	"github.com/kolo-go/kolo/internal/hint"
 )
 
+// growing, as a field, rules out == and literals without field names, so that
+// its struct can gain a field of any type.
+type growing [0]func()
+
 // Config holds the settings, resolved from options, the environment and the
 // defaults. A backend reads no setting by itself.
 type Config struct {
+	_ growing
+
 	Job     Job
 	Network Network
 
@@ -32,6 +38,8 @@ type Config struct {
 // Network says where a process listens, and which addresses it offers to others.
 // A job that is wholly on one host heeds only the ports.
 type Network struct {
+	_ growing
+
 	Interfaces        string // whose addresses are offered, as in "eth0,ib*"; empty for all
 	BindAddress       string // the IP address to listen on; empty for all
 	AdvertisedAddress string // the hosts or host:ports to offer instead, with commas between
@@ -41,6 +49,8 @@ type Network struct {
 
 // Job is what the launcher told this process.
 type Job struct {
+	_ growing
+
 	Launcher string // the launcher's name; "WithJob" if that option stands in for it, and empty if there is none
 	MPI      bool   // whether it is an MPI's
 	Rank     int

@@ -84,7 +84,7 @@ func (w *Worker) Context(ctx context.Context) context.Context {
 	return context.WithValue(ctx, workerKey{}, w)
 }
 
-var selves sync.Map // by settings.Launch
+var selves sync.Map // by settings.Launch, as text because a Job cannot be compared
 
 // Self returns the worker that this process is, or nil if the job's membership is fixed.
 func Self(ctx context.Context) (*Worker, error) {
@@ -98,7 +98,7 @@ func Self(ctx context.Context) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w, _ := selves.LoadOrStore(l, NewWorker(l))
+	w, _ := selves.LoadOrStore(fmt.Sprintf("%#v", l), NewWorker(l))
 	return w.(*Worker), nil
 }
 
