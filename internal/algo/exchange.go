@@ -27,19 +27,13 @@ type step struct {
 }
 
 // schedule is recursive doubling within the host and then across hosts, in each
-// lane. Ranks beyond the lanes get the result from a tree within their host.
+// lane. Where some ranks are in no lane it is over all ranks, for an even load.
 func (g *Group) schedule() []step {
-	steps := doubling(nil, g.local)
-	if g.local.size() < g.size {
-		steps = doubling(steps, g.cross)
-		me := g.local.me
-		for have := g.lanes; have < g.local.size(); have *= 2 {
-			if me < have && me+have < g.local.size() {
-				steps = append(steps, step{peer: g.local.ranks[me+have], send: true})
-			} else if have <= me && me < 2*have {
-				steps = append(steps, step{peer: g.local.ranks[me-have], recv: true, whole: true})
-			}
-		}
+	var steps []step
+	if g.uneven {
+		steps = doubling(nil, g.all)
+	} else {
+		steps = doubling(doubling(nil, g.local), g.cross)
 	}
 	for i := len(steps) - 1; i >= 0; i-- {
 		if steps[i].recv {

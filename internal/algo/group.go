@@ -64,6 +64,8 @@ type Group struct {
 	cross team // one rank a host; empty unless this rank is in one of the lanes
 	lanes int  // how many cross teams there are: the ranks of the smallest host
 
+	uneven bool // some ranks are in no lane
+
 	steps     []step
 	rideLimit int // the longest payload that travels with the check
 	direct    direct
@@ -110,6 +112,7 @@ func New(cfg Config) *Group {
 	if g.local.me < g.lanes {
 		g.cross = teamOf(cross, cfg.Rank)
 	}
+	g.uneven = g.lanes*topo.NNodes() < g.size
 	g.steps = g.schedule()
 	g.rideLimit = rideLimit(g.size, cfg.Memory != nil)
 	return g

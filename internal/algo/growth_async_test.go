@@ -81,12 +81,8 @@ func TestGrowthOfARepeatedStep(t *testing.T) {
 		overAverage := func(of func(cost) int) float64 { return float64(b.most(of)*l.ranks) / float64(b.total(of)) }
 		t.Logf("%d rounds; the busiest rank moves %.2f times the average messages and %.2f times the bytes",
 			b.most(rounds), overAverage(messagesMoved), overAverage(bytesMoved))
-		limit := 2.0
-		if l.uneven() {
-			limit = missed(t, limit, 3, "the ranks in lanes exchange for the others")
-		}
-		assert.LessOrEqual(t, overAverage(messagesMoved), limit, "messages")
-		assert.LessOrEqual(t, overAverage(bytesMoved), limit, "bytes")
+		assert.LessOrEqual(t, overAverage(messagesMoved), 2.0, "messages")
+		assert.LessOrEqual(t, overAverage(bytesMoved), 2.0, "bytes")
 		assert.LessOrEqual(t, b.most(rounds), 4*(l.log()+4), "rounds of two votes and two transfers")
 	})
 }

@@ -156,11 +156,7 @@ func TestGrowthOfSmallCalls(t *testing.T) {
 			}
 			t.Logf("%-18s %4d rounds, %5d messages moved, %6d bytes sent, %4d links so far",
 				c.name, b.most(rounds), b.most(messagesMoved), b.most(bytesSent), slices.Max(linked))
-			limit := 2*l.log() + 6
-			if c.peers == allToAll {
-				limit = missed(t, limit, 2*l.ranks+l.log()+2, "each distance waits for the one before")
-			}
-			assert.LessOrEqual(t, b.most(rounds), limit, "rounds of %s", c.name)
+			assert.LessOrEqual(t, b.most(rounds), 2*l.log()+6, "rounds of %s", c.name)
 			if c.peers == few {
 				assert.LessOrEqual(t, b.most(messagesMoved), 6*l.log()+2, "messages of %s", c.name)
 				assert.LessOrEqual(t, slices.Max(linked), 3*l.log(), "links after %s", c.name)
@@ -179,10 +175,8 @@ func TestGrowthOfALargeAllReduce(t *testing.T) {
 		times := float64(b.most(bytesSent)) / float64(size)
 		t.Logf("%d MiB: %.3f times its size, %d rounds, %d links", size>>20, times, b.most(rounds), b.most(links))
 		limit := 2.1
-		if l.uneven() {
+		if l.uneven() && size < l.ranks*ringSegment {
 			limit = missed(t, limit, 3.01, "the ranks in lanes send for the others")
-		} else if l.ranks != 1<<l.log() && size < l.ranks*ringSegment {
-			limit = missed(t, limit, 3.01, "halving folds some ranks in")
 		}
 		assert.Less(t, times, limit)
 		assert.LessOrEqual(t, b.most(links), 3*l.log())

@@ -68,11 +68,24 @@ func Recv(l Link, buf []byte) error {
 	return nil
 }
 
-// AllToAll delivers send[r] into rank r's recv[this rank], one distance at a time. It has no check.
+// AllToAll delivers send[r] into rank r's recv[this rank]. It has no check. Short parts
+// all leave at once, so that none waits for another, and the rest one distance at a time.
 func (g *Group) AllToAll(recv, send [][]byte) error {
+	const short = 8 << 10
+	for distance := 1; distance < g.size; distance++ {
+		if to := g.all.at(distance); len(send[to]) <= short {
+			if err := g.swap(to, send[to], 0, nil, nil); err != nil {
+				return err
+			}
+		}
+	}
 	for distance := 1; distance < g.size; distance++ {
 		to, from := g.all.at(distance), g.all.at(-distance)
-		if err := g.swap(to, send[to], from, recv[from], nil); err != nil {
+		out := send[to]
+		if len(out) <= short {
+			out = nil
+		}
+		if err := g.swap(to, out, from, recv[from], nil); err != nil {
 			return err
 		}
 	}

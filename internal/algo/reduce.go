@@ -35,7 +35,8 @@ func (g *Group) AllReduce(digest uint64, dst, src []byte, r driver.Reduction) er
 		return g.allReduceAmong(g.all, dst, src, r)
 	}
 	return g.checked(digest, func() error {
-		if g.local.size() == g.size {
+		// With uneven hosts the lanes' ranks would send up to three times the vector.
+		if g.local.size() == g.size || g.uneven && ringSuits(g.all, len(src)) {
 			return g.allReduceAmong(g.all, dst, src, r)
 		}
 		return g.allReduceByHost(dst, src, r)
@@ -79,22 +80,45 @@ func (g *Group) allReduceByHost(dst, src []byte, r driver.Reduction) error {
 // The team has at least two members.
 func (g *Group) halveAndDouble(t team, dst, src []byte, r driver.Reduction) error {
 	c := coreOf(t)
-	if c.isGuest() {
-		if err := g.swap(t.at(-1), src, t.at(-1), nil, nil); err != nil {
+	if c.guests > 0 {
+		return g.halveAround(t, t.size(), dst, src, r)
+	}
+	return g.halve(c, 1, dst, src, r)
+}
+
+// halveAround halves for a team of any size, with an even load. A rank holds that
+// many segments from its own on, around the end, and gives the far half of them
+// to the member at which that half starts.
+func (g *Group) halveAround(t team, held int, dst, src []byte, r driver.Reduction) error {
+	// span returns count segments from an offset: those up to the end, and those around it.
+	span := func(buf []byte, offset, count int) [2][]byte {
+		n, first := t.size(), t.position(offset)
+		return [2][]byte{buf[cut(len(buf), n, first):cut(len(buf), n, first+count)], buf[:cut(len(buf), n, max(first+count-n, 0))]}
+	}
+	if held == 1 {
+		scale(r, span(dst, 0, 1)[0])
+		return nil
+	}
+	keep, count := (held+1)/2, held/2
+	kept, given := span(dst, 0, count), span(dst, keep, count)
+	own, give := span(src, 0, count), span(src, keep, count)
+	for i := range kept {
+		if err := g.swap(t.at(keep), give[i], t.at(-keep), kept[i], &operand{own[i], r}); err != nil {
 			return err
 		}
-		return g.swap(t.at(-1), nil, t.at(-1), dst, nil)
 	}
-	if c.hasGuest() {
-		if err := g.swap(t.at(1), nil, t.at(1), dst, &operand{src, r}); err != nil {
-			return err
-		}
-		src = dst
+	if keep > count && held == t.size() { // the segment that sat this step out
+		copy(span(dst, count, 1)[0], span(src, count, 1)[0])
 	}
-	if err := g.halve(c, 1, dst, src, r); err != nil || !c.hasGuest() {
+	if err := g.halveAround(t, keep, dst, dst, r); err != nil {
 		return err
 	}
-	return g.swap(t.at(1), dst, t.at(1), nil, nil)
+	for i := range kept {
+		if err := g.swap(t.at(-keep), kept[i], t.at(keep), given[i], nil); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (g *Group) halve(c core, bit int, dst, src []byte, r driver.Reduction) error {
