@@ -48,7 +48,7 @@ func (j *job) newConn(id uint64, members groups.Set, topology groups.Topology) *
 	}
 	c.ctx, c.stop = context.WithCancel(j.ctx)
 	c.waiter = link.NewWaiter(j.poller, j.patience, c.guardCollective)
-	cfg := algo.Config{Rank: c.rank, Topology: topology, Connect: func(peer int) (algo.Link, error) {
+	cfg := algo.Config{Rank: c.rank, Topology: topology, Streams: c.socketsOnly(), Connect: func(peer int) (algo.Link, error) {
 		return c.link(c.waiter, slotKey{peer, laneCollective})
 	}}
 	if c.sharesMemory() {
@@ -67,6 +67,20 @@ func (c *conn) sharesMemory() bool {
 	for _, rank := range c.members.Ranks() {
 		if rank != c.job.rank && !c.job.sharesMemory(rank) {
 			return false
+		}
+	}
+	return true
+}
+
+// socketsOnly reports whether no two ranks of the group share memory.
+func (c *conn) socketsOnly() bool {
+	sharing := make(map[string]bool) // by host
+	for _, rank := range c.members.Ranks() {
+		if card := &c.job.cards[rank]; card.LocalAddr != "" {
+			if sharing[card.Host] {
+				return false
+			}
+			sharing[card.Host] = true
 		}
 	}
 	return true

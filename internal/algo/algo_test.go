@@ -43,7 +43,9 @@ func trials(t *testing.T, test func(tr trial) error) {
 			_, _ = source.Read(input)
 			tr.inputs = append(tr.inputs, input)
 		}
-		tr.net = newNetwork(hosts, 0)
+		if tr.net = newNetwork(hosts, 0); seed%3 == 0 {
+			tr.net.stream()
+		}
 		require.NoError(t, test(tr), "seed %d: %d bytes on hosts %v", seed, length, hosts)
 	}
 }

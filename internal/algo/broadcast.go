@@ -27,16 +27,15 @@ func (g *Group) Broadcast(buf []byte, root int) error {
 	place := (t.me - slices.Index(t.ranks, root) + n) % n // counted from the root
 	// The parent is up places back, and the children each power of two below fan ahead.
 	up, fan := 1, 2
-	if len(buf)*(bits.Len(uint(n-1))-1) < (n-2)*pieceSize {
+	if len(buf)*(bits.Len(uint(n-1))-1) < (n-2)*g.piece {
 		up = place & -place
 		if fan = up; place == 0 {
 			fan = 1 << bits.Len(uint(n-1))
 		}
 	}
-	for offset := 0; offset < len(buf); offset += pieceSize {
-		part := piece(buf, offset)
+	for part := range slices.Chunk(buf, g.piece) {
 		if place > 0 {
-			if err := g.swap(0, nil, t.at(-up), part, nil); err != nil {
+			if err := g.recvPiece(t.at(-up), part); err != nil {
 				return err
 			}
 		}
@@ -44,10 +43,32 @@ func (g *Group) Broadcast(buf []byte, root int) error {
 			if place+down >= n {
 				continue
 			}
-			if err := g.swap(t.at(down), part, 0, nil, nil); err != nil {
+			if err := g.passPiece(t.at(down), part); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func (g *Group) recvPiece(from int, part []byte) error {
+	if _, err := g.open(from, nil); err != nil {
+		return err
+	}
+	l, err := g.link(from)
+	if err != nil {
+		return err
+	}
+	return l.Recv(part)
+}
+
+func (g *Group) passPiece(to int, part []byte) error {
+	if sent, err := g.open(to, part); sent || err != nil {
+		return err
+	}
+	l, err := g.link(to)
+	if err != nil {
+		return err
+	}
+	return l.Send(nil, part)
 }

@@ -103,7 +103,7 @@ func peekHeader(l Link, digest uint64) (n int, same bool, err error) {
 	if err != nil {
 		return 0, false, err
 	}
-	if n = int(binary.LittleEndian.Uint32(head[8:])); n > pieceSize {
+	if n = int(binary.LittleEndian.Uint32(head[8:])); n > longPiece {
 		return 0, false, ErrFrame
 	}
 	return n, binary.LittleEndian.Uint64(head) == digest && binary.LittleEndian.Uint32(head[12:]) == 0, nil

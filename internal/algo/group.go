@@ -2,8 +2,7 @@
 // knows no sockets. docs/architecture.md prices each in steps and bytes.
 //
 // A team is an ordered list of ranks that run one algorithm together. A vector
-// is cut into a segment for each member of a team, and travels in pieces of at
-// most pieceSize bytes.
+// is cut into a segment for each member of a team, and travels in pieces.
 package algo
 
 import (
@@ -13,8 +12,9 @@ import (
 )
 
 // Link carries messages to and from one rank. Each Send or Commit makes one
-// message, of 1 to MaxMessage bytes, and Window of them can be sent before the
-// peer takes any. A message is taken in parts that do not span two messages.
+// message, of 1 to MaxMessage bytes unless the links are streams, and Window of
+// them can be sent before the peer takes any. A message is taken in parts that
+// do not span two messages.
 type Link interface {
 	// Send sends a copy of head and body as one message.
 	Send(head, body []byte) error
@@ -31,8 +31,9 @@ type Link interface {
 }
 
 const (
-	pieceSize = 128 << 10
-	depth     = 3 // pieces that a pipeline keeps on each link
+	pieceSize = 128 << 10 // stays in L2
+	longPiece = 512 << 10 // on streams, where each piece costs system calls and acknowledgements
+	depth     = 3         // pieces that a pipeline keeps on each link
 
 	// MaxMessage is the longest message that a Link must carry.
 	MaxMessage = headerSize + pieceSize
@@ -50,6 +51,9 @@ type Config struct {
 
 	// Memory is non-nil on all ranks or none: when they share one host's memory.
 	Memory Memory
+
+	// Streams is set on all ranks or none: when every link carries messages of any length.
+	Streams bool
 }
 
 // Group runs collectives for one rank, one at a time. After an error other than
@@ -66,6 +70,7 @@ type Group struct {
 
 	uneven bool // some ranks are in no lane
 
+	piece     int // the bytes in a piece of a ring or a broadcast
 	steps     []step
 	rideLimit int // the longest payload that travels with the check
 	direct    direct
@@ -113,19 +118,23 @@ func New(cfg Config) *Group {
 		g.cross = teamOf(cross, cfg.Rank)
 	}
 	g.uneven = g.lanes*topo.NNodes() < g.size
+	if g.piece = pieceSize; cfg.Streams {
+		g.piece = longPiece
+	}
 	g.steps = g.schedule()
 	g.rideLimit = rideLimit(g.size, cfg.Memory != nil)
 	return g
 }
 
 // rideLimit weighs the rounds that riding saves against the bytes that it adds.
-// Two ranks send the same bytes either way, but reduce twice as many.
+// Two ranks send the same bytes either way, so they ride while a frame is one
+// packet of the kernel's, which holds under 64 KiB.
 func rideLimit(size int, sharedMemory bool) int {
 	switch {
 	case sharedMemory:
 		return 8 << 10
 	case size == 2:
-		return pieceSize
+		return 62 << 10
 	}
 	return 32 << 10
 }
@@ -149,9 +158,9 @@ func grow[T any](buf *[]T, n int) []T {
 	return (*buf)[:n]
 }
 
-// piece returns the piece of b at an offset, which may be past its end.
-func piece(b []byte, offset int) []byte {
-	return b[min(offset, len(b)):min(offset+pieceSize, len(b))]
+// piece returns up to size bytes of b from an offset, which may be past its end.
+func piece(b []byte, offset, size int) []byte {
+	return b[min(offset, len(b)):min(offset+size, len(b))]
 }
 
 // cut returns where the i-th of n nearly equal segments of size bytes starts.

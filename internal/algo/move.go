@@ -11,12 +11,12 @@ type operand struct {
 // swap sends out to one rank while it receives in from another. With an operand,
 // in gets the combination of that and what arrives. An empty side needs no link.
 func (g *Group) swap(to int, out []byte, from int, in []byte, with *operand) error {
-	sent, err := g.open(to, piece(out, 0))
+	sent, err := g.open(to, piece(out, 0, pieceSize))
 	if err != nil {
 		return err
 	}
 	if sent {
-		out = out[len(piece(out, 0)):]
+		out = out[len(piece(out, 0, pieceSize)):]
 	}
 	var sink, source Link
 	if len(out) > 0 {
@@ -31,15 +31,15 @@ func (g *Group) swap(to int, out []byte, from int, in []byte, with *operand) err
 	}
 	const ahead = (depth - 1) * pieceSize
 	for offset := -ahead; offset < len(in) || offset+ahead < len(out); offset += pieceSize {
-		if err = sendPiece(sink, out, offset+ahead); err != nil {
+		if err = sendPiece(sink, out, offset+ahead, pieceSize); err != nil {
 			return err
 		}
 		switch {
 		case offset < 0 || offset >= len(in):
 		case with == nil:
-			err = source.Recv(piece(in, offset))
+			err = source.Recv(piece(in, offset, pieceSize))
 		default:
-			err = reduceFrom(source, piece(in, offset), piece(with.own, offset), with.r)
+			err = reduceFrom(source, piece(in, offset, pieceSize), piece(with.own, offset, pieceSize), with.r)
 		}
 		if err != nil {
 			return err
@@ -51,7 +51,7 @@ func (g *Group) swap(to int, out []byte, from int, in []byte, with *operand) err
 // Send sends buf over a link, for Recv to take.
 func Send(l Link, buf []byte) error {
 	for offset := 0; offset < len(buf); offset += pieceSize {
-		if err := sendPiece(l, buf, offset); err != nil {
+		if err := sendPiece(l, buf, offset, pieceSize); err != nil {
 			return err
 		}
 	}
@@ -61,7 +61,7 @@ func Send(l Link, buf []byte) error {
 // Recv fills buf with what Send sent.
 func Recv(l Link, buf []byte) error {
 	for offset := 0; offset < len(buf); offset += pieceSize {
-		if err := l.Recv(piece(buf, offset)); err != nil {
+		if err := l.Recv(piece(buf, offset, pieceSize)); err != nil {
 			return err
 		}
 	}

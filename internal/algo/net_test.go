@@ -12,13 +12,14 @@ import (
 // network is the least that a Link promises: Window messages, counting the one
 // being read. It counts what each rank does.
 type network struct {
-	mu     sync.Mutex // guards pipes and costs
-	pipes  map[route]*pipe
-	stuck  chan struct{}
-	ranks  []*Group
-	costs  []cost
-	arenas [][]byte
-	noMap  int // the rank that cannot map arenas, or -1
+	mu      sync.Mutex // guards pipes and costs
+	pipes   map[route]*pipe
+	stuck   chan struct{}
+	ranks   []*Group
+	costs   []cost
+	arenas  [][]byte
+	streams bool
+	noMap   int // the rank that cannot map arenas, or -1
 }
 
 type cost struct {
@@ -59,6 +60,14 @@ func newNetwork(hosts []string, arena int) *network {
 		n.ranks = append(n.ranks, New(cfg))
 	}
 	return n
+}
+
+// stream lets the links carry long pieces.
+func (n *network) stream() {
+	n.streams = true
+	for _, g := range n.ranks {
+		g.piece = longPiece
+	}
 }
 
 // link returns a rank's end of a link, whose calls fail once stuck is closed.
@@ -103,7 +112,7 @@ type testLink struct {
 }
 
 func (l *testLink) Reserve(n int) ([]byte, error) {
-	if n < 1 || n > MaxMessage {
+	if n < 1 || n > MaxMessage && !l.net.streams {
 		return nil, fmt.Errorf("a message of %d bytes", n)
 	}
 	select {

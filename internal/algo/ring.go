@@ -47,8 +47,8 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 	if longest == 0 {
 		return nil
 	}
-	outset := segments[t.position(-1-first)]
-	sent, err := g.open(t.at(1), piece(outset, 0))
+	outset, size := segments[t.position(-1-first)], g.piece
+	sent, err := g.open(t.at(1), piece(outset, 0, size))
 	if err != nil {
 		return err
 	}
@@ -61,12 +61,12 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 		return err
 	}
 
-	const stride = depth * pieceSize
-	for offset := 0; offset < stride; offset += pieceSize {
+	stride := depth * size
+	for offset := 0; offset < stride; offset += size {
 		if offset == 0 && sent {
 			continue
 		}
-		if err := sendPiece(right, outset, offset); err != nil {
+		if err := sendPiece(right, outset, offset, size); err != nil {
 			return err
 		}
 	}
@@ -77,14 +77,14 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 			if s >= n {
 				segment = results[position]
 			}
-			for offset := base; offset < min(base+stride, longest); offset += pieceSize {
-				own := piece(segment, offset)
+			for offset := base; offset < min(base+stride, longest); offset += size {
+				own := piece(segment, offset, size)
 				switch {
 				case len(own) == 0:
 				case s < n-1:
 					err = reduceOnward(left, right, nil, own, r)
 				case s == n-1:
-					err = finishPiece(left, right, piece(result, offset), own, r, s < last)
+					err = finishPiece(left, right, piece(result, offset, size), own, r, s < last)
 				default:
 					if err = left.Recv(own); err == nil && s < last {
 						err = right.Send(nil, own)
@@ -92,9 +92,9 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 				}
 				if err == nil && s == last {
 					if p == gathering {
-						copy(piece(result, offset), piece(outset, offset))
+						copy(piece(result, offset, size), piece(outset, offset, size))
 					}
-					err = sendPiece(right, outset, offset+stride)
+					err = sendPiece(right, outset, offset+stride, size)
 				}
 				if err != nil {
 					return err
@@ -105,11 +105,11 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 	return nil
 }
 
-func sendPiece(l Link, b []byte, offset int) error {
+func sendPiece(l Link, b []byte, offset, size int) error {
 	if offset >= len(b) {
 		return nil
 	}
-	return l.Send(nil, piece(b, offset))
+	return l.Send(nil, piece(b, offset, size))
 }
 
 // reduceOnward combines the piece from the left with own, straight into a

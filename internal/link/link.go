@@ -10,7 +10,7 @@ package link
 import "fmt"
 
 const (
-	// MaxMessage is the longest message: a chunk that stays in L2, and a header.
+	// MaxMessage is the longest message on a Ring: a chunk that stays in L2, and a header.
 	MaxMessage = 128<<10 + 64
 
 	// Window is how many messages can always be sent before the peer takes any.

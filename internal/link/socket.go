@@ -56,6 +56,7 @@ func (s *Socket) Send(head, body []byte) error {
 	if err := s.w.pump(); err != nil {
 		return err
 	}
+	size := max(MaxMessage, len(head)+len(body))
 	if s.queued == 0 {
 		n, err := send(s.fd, head, body)
 		if err != nil {
@@ -67,8 +68,8 @@ func (s *Socket) Send(head, body []byte) error {
 		head, body = head[min(n, len(head)):], body[max(n-len(head), 0):]
 	}
 	// The full size at once, so that a steady state allocates nothing whatever is left over.
-	if slot := &s.queue[(s.first+s.queued)%Window]; *slot == nil {
-		*slot = make([]byte, MaxMessage)
+	if slot := &s.queue[(s.first+s.queued)%Window]; s.queued < Window && cap(*slot) < size {
+		*slot = make([]byte, size)
 	}
 	buf, err := s.Reserve(len(head) + len(body))
 	if err != nil {
