@@ -17,6 +17,8 @@ const (
 // in the cell, so that it arrives with its flag, and a long one in a buffer.
 // Words that different ranks write are a line apart.
 type lane struct {
+	_ [line]byte // Go's nil check of a *lane reads its first byte, so nobody writes here
+
 	taken     atomic.Uint64 // messages that the reader has finished with
 	exchanged [cells]buffer // for each of them, what the reader gave for its buffer
 	_         [line - 8 - cells]byte
