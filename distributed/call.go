@@ -35,8 +35,10 @@ type call struct {
 // describe fills in a call on elements of type t.
 func (c *call) describe(k kind, t Type, opts []CallOption) {
 	c.kind, c.typ, c.count, c.root = k, t, absent, absent
-	o := ReadCallOptions(opts...)
-	c.prescale, c.postscale, c.manual, c.rowLen, c.tag = o.Prescale, o.Postscale, o.Manual, o.RowLen, o.Tag
+	if c.prescale, c.postscale, c.rowLen = 1, 1, 1; len(opts) > 0 {
+		o := ReadCallOptions(opts...)
+		c.prescale, c.postscale, c.manual, c.rowLen, c.tag = o.Prescale, o.Postscale, o.Manual, o.RowLen, o.Tag
+	}
 	switch {
 	case t.Size() == 0 && !kinds[k].untyped:
 		c.reject("the buffer has no element type")

@@ -9,7 +9,12 @@ import (
 
 // AllReduce replaces xs, on every rank, by the elementwise reduction of all ranks' xs.
 func AllReduce[T Element](ctx context.Context, m ComputationModel, xs []T, op Op, opts ...CallOption) error {
-	return AllReduceBuffer(ctx, m, BufferOf(xs), op, opts...)
+	core, data := coreOf(m), view[byte](xs)
+	var c call
+	c.describe(kindAllReduce, TypeOf[T](), opts)
+	c.setCount(len(xs))
+	c.setOp(op)
+	return core.collective(ctx, &c, func() error { return core.allReduce(ctx, &c, data, data) })
 }
 
 // AllReduceBuffer is [AllReduce] on a Buffer.
@@ -166,8 +171,9 @@ type plan struct {
 	divisor int     // of a plain integer Average, or 0
 }
 
-func (m *model) plan(c *call) plan {
-	p := plan{Reduction: driver.Reduction{Type: c.typ, Op: c.op, Scale: c.postscale}, scale: 1}
+// draw fills in a zero plan. Returning one would cost a short call a twentieth of its time.
+func (p *plan) draw(m *model, c *call) {
+	p.Type, p.Op, p.Scale, p.scale = c.typ, c.op, c.postscale, 1
 	if c.op == Average {
 		p.Op = Sum
 		if c.typ.IsInteger() && !c.scaled() {
@@ -182,7 +188,6 @@ func (m *model) plan(c *call) plan {
 		p.scale, p.Scale = p.Scale, 1
 		p.native = offered && m.reducer.Reduces(p.Reduction)
 	}
-	return p
 }
 
 // finish applies what the plan left to do to a result.
@@ -197,7 +202,8 @@ func (p *plan) finish(result []byte) {
 
 // allReduce sets dst to the reduction of src, which is dst itself or apart from it.
 func (m *model) allReduce(ctx context.Context, c *call, dst, src []byte) error {
-	p := m.plan(c)
+	var p plan
+	p.draw(m, c)
 	apart, whole := address(dst) != address(src), p.native && c.prescale == 1
 	var err error
 	switch {
@@ -242,7 +248,8 @@ func (m *model) reduceScatter(ctx context.Context, c *call, dst, src []byte, bou
 	if c.on != nil {
 		return m.reduceScatterOnDevice(ctx, c, dst, src, bounds)
 	}
-	if p := m.plan(c); m.parts != nil && p.native && c.prescale == 1 {
+	var p plan
+	if p.draw(m, c); m.parts != nil && p.native && c.prescale == 1 {
 		err := m.parts.CheckedReduceScatter(ctx, c.digest(), dst, src, bounds, p.Reduction)
 		if err == nil {
 			p.finish(dst)
@@ -256,7 +263,8 @@ func (m *model) reduceScatter(ctx context.Context, c *call, dst, src []byte, bou
 }
 
 func (m *model) reduceScatterOnHost(ctx context.Context, c *call, dst, src []byte, bounds []int) error {
-	p := m.plan(c)
+	var p plan
+	p.draw(m, c)
 	var err error
 	switch {
 	case c.op == Adasum:
