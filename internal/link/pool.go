@@ -20,13 +20,17 @@ const (
 // traffic goes both ways, each end writes to lines that its own cache holds.
 // Writing to lines that the peer's holds took 2.7 times as long between the
 // core complexes of an EPYC.
+//
+// Ranks that take turns on a core evict each other's lines anyway. They do best
+// to touch the fewest buffers, so a crowded end gives each back, and reuses it first.
 type pool struct {
-	memory []byte
-	idle   [2][]buffer // short and long; the last is the warmest
+	crowded bool
+	memory  []byte
+	idle    [2][]buffer // short and long; the last is the warmest
 }
 
-func newPool(memory []byte, first bool) pool {
-	p := pool{memory: memory}
+func newPool(memory []byte, first, crowded bool) pool {
+	p := pool{memory: memory, crowded: crowded}
 	for b := buffer(1); b < firstLong+2*longEach; b++ {
 		if (b%2 == 0) == first {
 			p.accept(b)
@@ -68,8 +72,11 @@ func (p *pool) take(n int) buffer {
 
 // accept adds a buffer that the peer gave, if any.
 func (p *pool) accept(b buffer) {
-	if b != noBuffer {
-		idle := p.like(b)
+	switch idle := p.like(b); {
+	case b == noBuffer:
+	case p.crowded:
+		*idle = append(*idle, b)
+	default:
 		*idle = slices.Insert(*idle, 0, b)
 	}
 }
@@ -77,7 +84,7 @@ func (p *pool) accept(b buffer) {
 // exchange keeps a buffer that has been read, if it has another to give for it.
 func (p *pool) exchange(read buffer) buffer {
 	idle := *p.like(read)
-	if len(idle) == 0 {
+	if len(idle) == 0 || p.crowded {
 		return read
 	}
 	coldest := idle[0]

@@ -66,7 +66,8 @@ type Ring struct {
 // the ends is first. The bell is a non-blocking socket, which the caller closes.
 func NewRing(w *Waiter, peer int, memory []byte, first bool, bell int) *Ring {
 	lanes := (*[2]lane)(unsafe.Pointer(unsafe.SliceData(memory)))
-	r := &Ring{out: &lanes[0], in: &lanes[1], pool: newPool(memory[lanesSize:RingSize], first), w: w, peer: peer, bell: bell}
+	r := &Ring{out: &lanes[0], in: &lanes[1], w: w, peer: peer, bell: bell}
+	r.pool = newPool(memory[lanesSize:RingSize], first, w.patience.Spin == 0)
 	if !first {
 		r.out, r.in = r.in, r.out
 	}
@@ -87,7 +88,9 @@ func (r *Ring) collect() {
 
 // Reserve returns the memory of the next message, for the caller to fill and Commit.
 func (r *Ring) Reserve(n int) ([]byte, error) {
-	r.reserved = n
+	if r.reserved = n; r.pool.crowded && n > shortSize {
+		r.collect()
+	}
 	if room := (*ringRoom)(r); !r.fits() && !room.met() {
 		if err := r.w.wait(room); err != nil {
 			return nil, err
