@@ -85,14 +85,18 @@ func TestStartTimesTheWholeCommand(t *testing.T) {
 
 func TestSaveReplacesOneSection(t *testing.T) {
 	dir := t.TempDir()
-	for _, run := range [][2]string{{"allreduce", "old"}, {"between", "kept"}, {"allreduce", "new"}} {
+	manual := filepath.Join(dir, "performance.md")
+	require.NoError(t, os.WriteFile(manual, []byte("# P\n\n## Allreduce\n\nstale\n\n## Method\n\nprose\n"), 0o666))
+	for _, run := range [][2]string{{"backend", "old"}, {"between", "kept"}, {"backend", "new"}, {"allreduce", "main"}} {
 		got, err := raced(t, "-rounds 1 -sizes 8 -parts "+run[0], script(filepath.Join(dir, "log"), run[1], false, "1"))
 		require.NoError(t, err)
 		require.NoError(t, save(dir, []table{got}))
 	}
 	page, _ := os.ReadFile(filepath.Join(dir, "results.md"))
-	assert.Regexp(t, `(?s)## Allreduce.*\| new \|.*## Sizes in between.*\| kept \|`, string(page))
+	assert.Regexp(t, `(?s)## The MPI backend.*\| new \|.*## Sizes in between.*\| kept \|`, string(page))
 	assert.NotContains(t, string(page), "| old |")
+	page, _ = os.ReadFile(manual)
+	assert.Regexp(t, `(?s)^# P\n\n## Allreduce\n\n.-parts.*\| main \|.*\n\n## Method\n\nprose\n$`, string(page))
 }
 
 func TestBadFlags(t *testing.T) {

@@ -1,5 +1,5 @@
 // Command compare times Kolo beside MPI libraries, Gloo and Horovod on this host, and
-// writes the medians and their ratios to docs/results.md. Run it inside the repository:
+// writes the medians and their ratios to the docs. Run it inside the repository:
 //
 //	go run ./bench/compare
 //	go run ./bench/compare -parts collectives

@@ -9,46 +9,43 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 )
 
 const preface = "# Results\n\n" +
-	"`go run ./bench/compare` writes this page. [Performance](performance.md) has the method and the peers' settings.\n" +
-	"Times are medians in microseconds, of `float32` with the agreement check on. A ratio below 1 means that Kolo is faster.\n" +
-	"Its target, the highest ratio aimed for, follows in brackets, and ✗ marks a ratio that misses it.\n"
+	"`go run ./bench/compare` writes this page. [Performance](performance.md) has the allreduce on 2 ranks, how to read the tables, and the method.\n"
 
-// save replaces the section of one part's tables in results.md, and for the first part the plot.
+// save replaces the section of one part's tables: in performance.md, with the plot,
+// for the first part, and in results.md for the others.
 func save(dir string, tables []table) error {
-	j := tables[0].job
-	section := fmt.Sprintf("`-parts %s -rounds %d -time %v` on %s.\n", j.name, j.rounds, j.budget, machine())
+	j, file, page := tables[0].job, "results.md", preface
+	section := fmt.Sprintf("%s\n\n`-parts %s -rounds %d -time %v` on %s.\n", j.title, j.name, j.rounds, j.budget, machine())
 	if j.name == parts[0].name {
 		if err := os.WriteFile(filepath.Join(dir, "results.svg"), []byte(plot(tables)), 0o666); err != nil {
 			return err
 		}
 		section += "\n![Kolo's time over the fastest peer's](results.svg)\n"
+		file, page = "performance.md", "# Performance\n"
 	}
 	for _, t := range tables {
 		section += "\n" + t.markdown()
 	}
 
-	path := filepath.Join(dir, "results.md")
-	old, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	path := filepath.Join(dir, file)
+	if old, err := os.ReadFile(path); err == nil {
+		page = string(old)
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	sections := map[string]string{}
-	for _, text := range strings.Split(string(old), "\n## ")[1:] {
-		title, body, _ := strings.Cut(text, "\n\n")
-		sections[title] = body
+	const heading = "\n## "
+	sections := strings.Split(page, heading)
+	if i := slices.IndexFunc(sections, func(s string) bool { return strings.HasPrefix(s, j.title+"\n") }); i >= 0 {
+		sections[i] = section
+	} else {
+		sections = append(sections, section)
 	}
-	sections[j.title] = section
-	page := preface
-	for _, p := range parts {
-		if body, ok := sections[p.title]; ok {
-			page += "\n## " + p.title + "\n\n" + body
-		}
-	}
-	return os.WriteFile(path, []byte(page), 0o666)
+	return os.WriteFile(path, []byte(strings.Join(sections, heading)), 0o666)
 }
 
 func machine() string {
