@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/kernel"
 )
 
 // AllToAll sends parts[r] to rank r, and returns what each rank sent to this
@@ -60,7 +61,7 @@ func AllToAllInto[T Element](ctx context.Context, m ComputationModel, dst, xs []
 		c.reject("%d elements do not divide among %d ranks", len(xs), size)
 	case len(dst) != len(xs):
 		c.reject("dst has %d elements, and the input %d", len(dst), len(xs))
-	case overlap(out, in):
+	case kernel.Overlap(out, in):
 		c.reject("dst overlaps the input")
 	default:
 		c.wholeRows(len(xs) / size)

@@ -112,8 +112,3 @@ func view[To, From any](xs []From) []To {
 }
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
-
-func overlap(a, b []byte) bool {
-	return len(a) > 0 && len(b) > 0 &&
-		address(a) < address(b)+uintptr(len(b)) && address(b) < address(a)+uintptr(len(a))
-}

@@ -131,9 +131,6 @@ func AllGatherInto[T Element](ctx context.Context, m ComputationModel, dst, xs [
 	}
 	return core.collective(ctx, &c, func() error {
 		if core.parts != nil {
-			if overlap(out, own) && &out[core.rank*len(own)] != &own[0] {
-				own = slices.Clone(own)
-			}
 			return core.parts.CheckedAllGather(ctx, c.digest(), out, own, core.equalBounds(len(own)))
 		}
 		if err := core.agree(ctx, &c); err != nil {

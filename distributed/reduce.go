@@ -53,7 +53,7 @@ func checkInto[T Element](c *call, dst, src []T) {
 	switch out, in := view[byte](dst), view[byte](src); {
 	case len(dst) != len(src):
 		c.reject("dst has %d elements, and src has %d", len(dst), len(src))
-	case overlap(out, in) && address(out) != address(in):
+	case kernel.Overlap(out, in) && address(out) != address(in):
 		c.reject("dst overlaps src, and is not the same slice")
 	}
 }
@@ -139,7 +139,7 @@ func ReduceScatterInto[T Element](ctx context.Context, m ComputationModel, dst, 
 	switch own := c.describeReduceScatter(core, b, op, opts); {
 	case len(out) != len(own):
 		c.reject("dst has %d elements, and this rank's share is %d", len(dst), len(own)>>b.shift())
-	case overlap(out, b.data) && address(out) != address(own):
+	case kernel.Overlap(out, b.data) && address(out) != address(own):
 		c.reject("dst overlaps the input, and is not this rank's share of it")
 	}
 	return core.reduceShares(ctx, &c, out, b)

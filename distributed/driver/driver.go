@@ -110,7 +110,7 @@ type Checker interface {
 // the calls that have a part for each rank. Its calls may meet any of Checker's, under the same rules.
 type PartChecker interface {
 	// CheckedAllGather is Check and then [Conn.AllGather] into dst, whose parts are
-	// equal. This rank's part is src, which is in its place or apart from dst.
+	// equal. This rank's part is src, which may lie anywhere in dst, or apart from it.
 	CheckedAllGather(ctx context.Context, digest uint64, dst, src []byte, bounds []int) error
 
 	// CheckedAllToAll is Check and then [AllToAller.AllToAll] on equal parts,

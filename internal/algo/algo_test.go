@@ -265,7 +265,7 @@ func TestAnyTwoCallsThatDifferLeaveTheLinksClean(t *testing.T) {
 
 func TestEqualParts(t *testing.T) {
 	trials(t, func(tr trial) error {
-		n, inPlace, bounds := len(tr.inputs[0])/tr.n, tr.Uint64(), []int{0}
+		n, places, bounds := len(tr.inputs[0])/tr.n, tr.Uint64(), []int{0}
 		for r := range tr.n {
 			bounds = append(bounds, (r+1)*n)
 		}
@@ -280,8 +280,9 @@ func TestEqualParts(t *testing.T) {
 			if err := same(g.CheckedAllToAll(7, dst, src[:len(dst)]), dst, column(g.rank)); err != nil {
 				return err
 			}
-			if src = src[:n]; inPlace>>g.rank&1 == 1 {
-				src = dst[g.rank*n:][:copy(dst[g.rank*n:], src)]
+			src = src[:n]
+			if at := []int{-1, g.rank * n, 0, (len(dst) - n) / 2}[places>>(2*g.rank)&3]; at >= 0 {
+				src = dst[at:][:copy(dst[at:], src)]
 			}
 			return same(g.CheckedAllGather(7, dst, src, bounds), dst, column(0))
 		})

@@ -1,6 +1,9 @@
 package algo
 
-import "github.com/kolo-go/kolo/distributed/driver"
+import (
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/kernel"
+)
 
 // operand is this rank's side of a reduction.
 type operand struct {
@@ -105,11 +108,12 @@ func (g *Group) CheckedAllToAll(digest uint64, dst, src []byte) error {
 }
 
 // CheckedAllGather checks the digest, as Check does, and fills dst with every
-// rank's src. Bounds cut dst into equal parts, and src is this rank's or apart from dst.
+// rank's src. Bounds cut dst into equal parts, and src may lie anywhere in it.
 func (g *Group) CheckedAllGather(digest uint64, dst, src []byte, bounds []int) error {
 	own := dst[bounds[g.rank]:bounds[g.rank+1]]
+	inPlace := len(src) > 0 && &src[0] == &own[0]
 	return g.checked(digest, func() error {
-		if !ringSuits(g.all, len(dst)) {
+		if !ringSuits(g.all, len(dst)) || !inPlace && kernel.Overlap(dst, src) {
 			if _, err := g.open(0, nil); err != nil {
 				return err
 			}
@@ -118,7 +122,7 @@ func (g *Group) CheckedAllGather(digest uint64, dst, src []byte, bounds []int) e
 		}
 		segments := g.parts(dst, bounds)
 		defer clear(segments)
-		if segments[g.all.me] = src; len(src) > 0 && &src[0] == &own[0] {
+		if segments[g.all.me] = src; inPlace {
 			own = nil
 		}
 		return g.ring(g.all, segments, segments, own, driver.Reduction{}, gathering)
