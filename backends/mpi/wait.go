@@ -21,13 +21,16 @@ const (
 // turnTime is under the 10 ms after which the runtime takes a processor from a goroutine
 // that has kept it. If it finds the goroutine in C, it goes on to wake every 20 µs for a
 // while, on the rank's own core: that costs a long allreduce a tenth of its time.
-const turnTime = 4 * time.Millisecond
+const turnTime = 7 * time.Millisecond
 
-// endTurn passes through the scheduler, unless this conn lately has.
+// endTurn passes through the scheduler, unless this conn lately has. It comes back to the same
+// thread: on another, malloc would give MPI temporary buffers that are not in the cache.
 func (c *conn) endTurn() {
 	if now := time.Since(epoch); now-c.turnBegan > turnTime {
 		c.turnBegan = now
+		runtime.LockOSThread()
 		runtime.Gosched()
+		runtime.UnlockOSThread()
 	}
 }
 
