@@ -3,23 +3,17 @@ package mpi
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
-	"encoding/binary"
-	"fmt"
 	"math/bits"
-	"os"
-	"strings"
 	"sync/atomic"
 	"unsafe"
 
 	"github.com/kolo-go/kolo/internal/libmpi"
-	"github.com/kolo-go/kolo/internal/shm"
 )
 
 // A board is shared memory through which the ranks of one node swap the frames of
-// an exchange, in a third of the time that calls into MPI take. It starts with a
-// page that identifies it. Then each rank has, for each partner, a slot for odd
-// steps and one for even: no rank can be two steps ahead of another.
+// an exchange, in a third of the time that calls into MPI take. Each rank has, for
+// each partner, a slot for odd steps and one for even: no rank can be two steps
+// ahead of another. The first page is left to mapTogether.
 type board []byte
 
 const (
@@ -58,61 +52,10 @@ func (c *conn) swapOnBoard(to, from int, guard func() error) error {
 	return err
 }
 
-// seekBoard gives the communicator a board if all its ranks can map one, which rank 0 offers
-// by its process and descriptor. It takes two exchanges, and keeps the payload of the next.
-func (c *conn) seekBoard(ctx context.Context) error {
-	if c.size == 1 || c.topology.NNodes() > 1 {
-		return nil
-	}
+// seekBoard gives the communicator a board if it can have one, and keeps the payload of the next exchange.
+func (c *conn) seekBoard(ctx context.Context) (err error) {
 	kept := bytes.Clone(c.frames.own[headerSize:])
-	defer func() { copy(c.payload(len(kept)), kept) }()
-
-	var b board
-	offer, own := make([]byte, 24), 0 // process, descriptor, random bytes
-	if c.rank == 0 && c.cfg.SharedMemory {
-		if file, err := shm.Create(boardSize(c.size)); err == nil {
-			defer file.Close() //nolint:errcheck // the mappings keep the memory
-			binary.NativeEndian.PutUint32(offer, uint32(os.Getpid()))
-			binary.NativeEndian.PutUint32(offer[4:], uint32(file.Fd()))
-			_, _ = rand.Read(offer[8:])             // it never fails
-			b, _ = shm.Map(file, boardSize(c.size)) // nil on failure, which the others hear of
-			copy(b, offer)
-			own = len(offer)
-		}
-	}
-	err := c.share(ctx, 0, offer, 0, own)
-	if err == nil {
-		if c.rank != 0 && c.cfg.SharedMemory {
-			b = openBoard(offer, boardSize(c.size))
-		}
-		lacking := c.payload(1)
-		if lacking[0] = 0; b == nil {
-			lacking[0] = 1
-		}
-		if err = c.exchange(ctx, 0, orBytes); err == nil && lacking[0] == 0 {
-			c.board = b
-			return nil
-		}
-	}
-	shm.Unmap(b)
+	c.board, err = c.mapTogether(ctx, boardSize(c.size))
+	copy(c.payload(len(kept)), kept)
 	return err
-}
-
-// openBoard returns nil if the offer is out of reach, as it is from another container.
-func openBoard(offer []byte, size int) board {
-	path := fmt.Sprintf("/proc/%d/fd/%d", binary.NativeEndian.Uint32(offer), binary.NativeEndian.Uint32(offer[4:]))
-	if target, _ := os.Readlink(path); !strings.HasPrefix(target, "/memfd:kolo") {
-		return nil
-	}
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
-	if err != nil {
-		return nil
-	}
-	defer file.Close() //nolint:errcheck // the mapping keeps the memory
-	start := make([]byte, len(offer))
-	if _, err := file.ReadAt(start, 0); err != nil || !bytes.Equal(start, offer) {
-		return nil
-	}
-	b, _ := shm.Map(file, size) // nil on failure
-	return b
 }

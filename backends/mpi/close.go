@@ -80,7 +80,7 @@ func (c *conn) tend() bool {
 	if !c.closing.said {
 		c.closing.said = true
 		c.announce(notice{Kind: goodbye, Step: c.promised.Load(), Rank: c.rank, Finished: true})
-		c.packed, c.collected, c.outbox, c.transfer.stagedSend, c.transfer.stagedRecv = nil, nil, nil, nil, nil
+		c.packed, c.collected, c.transfer.stagedSend, c.transfer.stagedRecv = nil, nil, nil, nil
 	}
 	if c.cfg.Check && !c.drain() || len(c.pending) > 0 {
 		return false
@@ -136,5 +136,6 @@ func (c *conn) free() {
 	c.frames.Release()
 	c.inbox.request.Release()
 	shm.Unmap(c.board)
-	c.frames, c.board, c.inbox = frames{}, nil, inbox{}
+	shm.Unmap(c.pool.memory)
+	c.frames, c.board, c.pool, c.inbox = frames{}, nil, pool{}, inbox{}
 }

@@ -51,6 +51,7 @@ type conn struct {
 	frames    frames
 	board     board // nil if there is none
 	sought    bool  // the ranks have tried for a board
+	pool      pool
 	stall     stall
 	transfer  transfer
 	turnBegan time.Duration // since epoch
@@ -59,7 +60,6 @@ type conn struct {
 	bounds    []int
 	packed    []byte
 	collected []byte
-	outbox    []byte // a huge page, or nil
 
 	promised atomic.Uint64 // the exchanges that this rank has finished, or is bound to
 	troubled atomic.Bool   // there is a fault, of its own or heard of

@@ -61,7 +61,13 @@ func (c *conn) reduceRiding(ctx context.Context, digest uint64, dst, src []byte,
 }
 
 func (c *conn) allReduce(ctx context.Context, buf []byte, r driver.Reduction) error {
-	if op := c.trusted(r); op != 0 && !c.foldsFaster(len(buf)) {
+	switch pooled, err := c.pools(ctx, len(buf)); {
+	case err != nil:
+		return err
+	case pooled:
+		return c.reducePooled(ctx, buf, r)
+	}
+	if op := c.trusted(r); op != 0 {
 		return inChunks(len(buf), c.chunk(), func(offset, n int) error {
 			return c.native(ctx, libmpi.Collective{Kind: libmpi.Allreduce, Recv: window(buf, offset, n), Type: r.Type, Op: op})
 		})
@@ -72,46 +78,18 @@ func (c *conn) allReduce(ctx context.Context, buf []byte, r driver.Reduction) er
 		for rank := range bounds {
 			bounds[rank] = len(chunk) / size * rank / c.size * size
 		}
-		if c.foldsFaster(len(buf)) {
-			return c.foldAndSpread(ctx, chunk, bounds, r)
-		}
-		if err := c.fold(ctx, chunk[bounds[c.rank]:bounds[c.rank+1]], nil, chunk, bounds, r); err != nil {
+		if err := c.fold(ctx, chunk[bounds[c.rank]:bounds[c.rank+1]], chunk, bounds, r); err != nil {
 			return err
 		}
 		return c.allGather(ctx, chunk, bounds)
 	})
 }
 
-// foldsFaster reports whether an allreduce of n bytes is limited by arithmetic and copies, at which Kolo's kernels beat MPI's.
-func (c *conn) foldsFaster(n int) bool {
-	return c.cfg.Check && c.size > 1 && c.topology.NNodes() == 1 && n >= 512<<10
-}
-
-// foldAndSpread is an allreduce of one chunk. MPI pins each page that it copies
-// from, so the shares are spread from a huge one.
-func (c *conn) foldAndSpread(ctx context.Context, chunk []byte, bounds []int, r driver.Reduction) error {
-	if c.outbox == nil {
-		c.outbox = hugePage()
-	}
-	own := chunk[bounds[c.rank]:bounds[c.rank+1]]
-	share := c.outbox[:len(own)]
-	if err := c.fold(ctx, own, share, chunk, bounds, r); err != nil {
-		return err
-	}
-	for rank := range c.size {
-		c.out.Counts[rank], c.out.Offsets[rank] = int32(len(share)), 0
-	}
-	call := libmpi.Collective{Kind: libmpi.Alltoallv, Send: share, Recv: chunk, Sending: c.out, Receiving: lay(&c.in, bounds, 0, len(chunk), 1)}
-	c.out.Counts[c.rank], c.in.Counts[c.rank] = 0, 0
-	return c.native(ctx, call)
-}
-
 // foldColumn returns how much of each rank's share one fold takes, which keeps its scratch memory small.
 func (c *conn) foldColumn() int { return max(8, 4<<20/c.size&^7) }
 
 // fold is a reduce-scatter in which MPI moves the parts, and Go combines them in rank order.
-// Among several ranks the result is copied to also, unless that is nil.
-func (c *conn) fold(ctx context.Context, dst, also, src []byte, bounds []int, r driver.Reduction) error {
+func (c *conn) fold(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction) error {
 	n := len(dst)
 	all, counts, offsets := grow(&c.collected, n*c.size), grow(&c.in.Counts, c.size), grow(&c.in.Offsets, c.size)
 	for rank := range counts {
@@ -134,11 +112,7 @@ func (c *conn) fold(ctx context.Context, dst, also, src []byte, bounds []int, r 
 		if rank < c.rank { // dst may be this rank's part, which is yet to be read
 			into = part(0)
 		}
-		if also != nil && rank == c.size-1 {
-			kernel.Combine2(r.Type, r.Op, into, also, sofar, part(rank))
-		} else {
-			kernel.Combine(r.Type, r.Op, into, sofar, part(rank))
-		}
+		kernel.Combine(r.Type, r.Op, into, sofar, part(rank))
 		sofar = into
 	}
 	if c.size == 1 {
@@ -190,7 +164,7 @@ func (c *conn) ReduceScatter(ctx context.Context, dst, src []byte, bounds []int,
 func (c *conn) reduceScatter(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction) error {
 	call := libmpi.Collective{Kind: libmpi.ReduceScatterBlock, Send: src, Type: r.Type, Op: c.trusted(r)}
 	if call.Op == 0 {
-		return c.fold(ctx, dst, nil, src, bounds, r)
+		return c.fold(ctx, dst, src, bounds, r)
 	}
 	if _, equal := spread(bounds); !equal {
 		call.Kind, call.Receiving = libmpi.ReduceScatter, lay(&c.in, bounds, 0, len(src), r.Type.Size())

@@ -24,9 +24,12 @@ func TestOneJob(t *testing.T) {
 	onRanks(t, 2, func() {
 		t.Run("Traps", testTraps)
 		t.Run("ErrorsReturn", testErrorsReturn)
-		t.Run("Chunks", func(t *testing.T) { testChunks(t, start(t)) })
+		for i, name := range []string{"ThroughMPI", "ThroughThePool"} {
+			option := distributed.WithSharedMemory(i == 1)
+			t.Run(name+"/Chunks", func(t *testing.T) { testChunks(t, start(t, option)) })
+			t.Run(name+"/FrozenRank", func(t *testing.T) { testFrozenRank(t, start(t, option)) })
+		}
 		t.Run("GivingUpAtAnyTime", testGivingUpAtAnyTime)
-		t.Run("FrozenRank", testFrozenRank)
 		t.Run("NoAllocation", testNoAllocation)
 		t.Run("NamedHosts", func(t *testing.T) {
 			host := []string{"a", "b"}[start(t).Rank()]
@@ -40,10 +43,10 @@ func TestOneJob(t *testing.T) {
 	}, retained)
 }
 
-// reduces asserts the result of rank 0's a and rank 1's b, on a vector that rides with the check and one that does not.
+// reduces asserts the result of rank 0's a and rank 1's b, on vectors that ride with the check, go through MPI, and go through the pool.
 func reduces[T distributed.Element](t *testing.T, m distributed.ComputationModel, op distributed.Op, a, b T, right func(T) bool) {
 	t.Helper()
-	for _, n := range []int{256, 1 << 14} {
+	for _, n := range []int{256, 1 << 13, 1 << 17} {
 		xs := slices.Repeat([]T{[]T{a, b}[m.Rank()]}, n)
 		share, err := distributed.ReduceScatter(t.Context(), m, xs, op)
 		require.NoError(t, err)
@@ -141,8 +144,8 @@ func testChunks(t *testing.T, m distributed.ComputationModel) {
 func testGivingUpAtAnyTime(t *testing.T) {
 	world, forever := start(t), context.WithoutCancel(t.Context())
 	random := rand.New(rand.NewPCG(3, 4))
-	xs := make([]int32, 20_000)
-	for round := range 90 {
+	for round := range 120 {
+		xs := make([]int32, []int{20_000, 200_000}[round/90]) // for MPI, and for the pool
 		m, err := world.NewGroup(forever, groups.Range(0, 2))
 		require.NoError(t, err)
 		ctx, cancel := forever, func() {}
@@ -175,9 +178,9 @@ func testGivingUpAtAnyTime(t *testing.T) {
 	}
 }
 
-// testFrozenRank stops rank 1 within a long call, and so nearly always within a transfer.
-func testFrozenRank(t *testing.T) {
-	side, m := start(t), start(t)
+// testFrozenRank stops rank 1 within a long call, which without a pool is nearly always within a transfer.
+func testFrozenRank(t *testing.T, m distributed.ComputationModel) {
+	side := start(t)
 	pids, err := distributed.AllGatherValue(t.Context(), m, os.Getpid())
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
@@ -206,7 +209,7 @@ func testNoAllocation(t *testing.T) {
 	}
 	m := start(t)
 	for _, ctx := range []context.Context{t.Context(), context.Background()} { // WithoutCancel would allocate in Value
-		for _, n := range []int{2, 10_000} {
+		for _, n := range []int{2, 10_000, 40_000} {
 			xs, halves, out := make([]float32, n), make([]distributed.BFloat16, n), make([]float32, 2*n)
 			var err error
 			allocations := testing.AllocsPerRun(50, func() {

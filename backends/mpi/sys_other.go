@@ -5,5 +5,3 @@ package mpi
 import "runtime"
 
 func yieldCore() { runtime.Gosched() }
-
-func makeHuge([]byte) {}
