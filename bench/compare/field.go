@@ -98,19 +98,32 @@ func koloAndPeers(w *workshop, j job) []contender {
 	return all
 }
 
-// koloOnPeers runs Kolo's MPI backend on each peer's own library, launcher and settings.
+// koloOnPeers sets the MPI backend against the library that it runs on. With KOLO_SHM=0
+// everything goes through that library, as it does between nodes.
 func koloOnPeers(w *workshop, j job) (all []contender) {
+	target := func(size int) float64 {
+		if size < mib {
+			return 0
+		}
+		return 1.05
+	}
 	for _, spec := range j.peers {
 		p := w.peers[spec]
-		ours := contender{name: "Kolo on " + p.name, on: p.name, missing: p.missing}
-		if p.missing == nil && p.launch == nil {
-			ours.missing = errors.New("that is no MPI")
+		on := func(suffix, setting string) contender {
+			ours := contender{name: "Kolo on " + p.name + suffix, on: p.name, target: target, missing: p.missing}
+			if p.missing == nil && p.launch == nil {
+				ours.missing = errors.New("that is no MPI")
+			}
+			if ours.missing == nil {
+				ours.env, ours.argv = p.launch(j, !j.crowded(), w.koloRank(j)...)
+				ours.env = append(ours.env, "KOLO_BACKEND=mpi", "KOLO_CHECK=1", "KOLO_MPI_LIBRARY=", setting)
+			}
+			return ours
 		}
-		if ours.missing == nil {
-			ours.env, ours.argv = p.launch(j, !j.crowded(), w.koloRank(j)...)
-			ours.env = append(ours.env, "KOLO_BACKEND=mpi", "KOLO_CHECK=1", "KOLO_MPI_LIBRARY=")
+		if j.transport == shm {
+			all = append(all, on("", "KOLO_SHM=1"))
 		}
-		all = append(append(all, ours), p.contenders(j)...)
+		all = append(append(all, on(", `KOLO_SHM=0`", "KOLO_SHM=0")), p.contenders(j)...)
 	}
 	return all
 }

@@ -60,7 +60,7 @@ var parts = []part{
 	{name: "horovod", title: "Named allreduces", field: koloAndPeers,
 		axes: axes{transports: both[:1], ranks: []int{2}, workloads: []string{"small", "many", "resnet50"}, peers: []string{"horovod"}}},
 	{name: "backend", title: "The MPI backend", field: koloOnPeers, onRequest: true,
-		axes: axes{collectives: sum, transports: both[:1], ranks: []int{2}, sizes: mainSizes, peers: []string{"openmpi", "mpich"}}},
+		axes: axes{collectives: sum, transports: both, ranks: []int{2}, sizes: mainSizes, peers: []string{"openmpi", "mpich"}}},
 	{name: "start", title: "Start, barrier and exit", field: koloAndPeers, onRequest: true,
 		axes: axes{ranks: []int{3}, peers: []string{"openmpi"}}},
 }
