@@ -11,8 +11,10 @@ import (
 // Reductions of device memory. What the backend's library lacks goes through the
 // host, and so follows the host's arithmetic.
 
-// stageSize is how much of an elementwise operation is on the host at a time.
-const stageSize = 4 << 20
+const (
+	stageSize  = 4 << 20  // how much of an elementwise operation is on the host at a time
+	scaledSize = 32 << 20 // how much of an input has a prescaled copy on the device at a time
+)
 
 // describeBuffer is describe for a call on b.
 func (c *call) describeBuffer(m *model, k kind, b Buffer, opts []CallOption) {
@@ -100,32 +102,63 @@ func (m *model) reduceScatterOnDevice(ctx context.Context, c *call, dst, src []b
 		return err
 	}
 	r, native := m.nativeOnDevice(c)
-	if !native {
-		host := m.staging(len(src))
-		own := host[bounds[m.rank]:bounds[m.rank+1]]
-		if err := m.memory.Copy(driver.ToHost, [][]byte{host}, [][]byte{src}); err != nil {
+	onDevice := func(dst, src []byte, bounds []int) error {
+		if err := m.device.ReduceScatter(ctx, dst, src, bounds, r); err != nil {
 			return err
 		}
-		if err := m.reduceScatterOnHost(ctx, c, own, host, bounds); err != nil {
-			return err
-		}
-		return m.memory.Copy(driver.ToDevice, [][]byte{dst}, [][]byte{own})
+		return m.scaleOnDevice(c.typ, dst, c.postscale)
 	}
-	if c.prescale != 1 { // src must stay as it is
-		scaled, on, err := c.on.beside(len(src))
+	switch {
+	case !native:
+		room := min(len(src), stageSize)
+		if c.op == Adasum { // which weighs whole vectors
+			room = len(src)
+		}
+		return m.inColumns(driver.ToHost, m.staging(room), dst, src, bounds, func(dst, host []byte, bounds []int) error {
+			own := host[bounds[m.rank]:bounds[m.rank+1]]
+			if err := m.reduceScatterOnHost(ctx, c, own, host, bounds); err != nil {
+				return err
+			}
+			return m.memory.Copy(driver.ToDevice, [][]byte{dst}, [][]byte{own})
+		})
+	case c.prescale != 1: // src must stay as it is
+		room, on, err := c.on.beside(min(len(src), scaledSize))
+		if err != nil {
+			return err
+		}
 		defer Buffer{on: on}.Free()
-		if err == nil {
-			err = on.copy(scaled, src)
+		return m.inColumns(driver.WithinDevice, room, dst, src, bounds, func(dst, scaled []byte, bounds []int) error {
+			if err := m.scaleOnDevice(c.typ, scaled, c.prescale); err != nil {
+				return err
+			}
+			return onDevice(dst, scaled, bounds)
+		})
+	}
+	return onDevice(dst, src, bounds)
+}
+
+// inColumns cuts a reduce-scatter into shorter ones, each on a copy in room of a piece of every rank's part.
+func (m *model) inColumns(to driver.Direction, room, dst, src []byte, bounds []int, reduce func(dst, src []byte, bounds []int) error) error {
+	size := len(src)
+	if size > len(room) {
+		size = len(room) / m.size &^ 7
+	}
+	from, into, within := make([][]byte, m.size), make([][]byte, m.size), make([]int, m.size+1)
+	for offset := 0; ; offset += size {
+		for r := range m.size {
+			from[r] = window(src[bounds[r]:bounds[r+1]], offset, size)
+			within[r+1] = within[r] + len(from[r])
+			into[r] = room[within[r]:within[r+1]]
 		}
-		if err == nil {
-			err = m.scaleOnDevice(c.typ, scaled, c.prescale)
+		if within[m.size] == 0 {
+			return nil
 		}
-		if src = scaled; err != nil {
+		err := m.memory.Copy(to, into, from)
+		if err == nil {
+			err = reduce(window(dst, offset, size), room[:within[m.size]], within)
+		}
+		if err != nil {
 			return err
 		}
 	}
-	if err := m.device.ReduceScatter(ctx, dst, src, bounds, r); err != nil {
-		return err
-	}
-	return m.scaleOnDevice(c.typ, dst, c.postscale)
 }

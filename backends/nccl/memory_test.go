@@ -164,3 +164,29 @@ func TestBenchRunsOnTheDevice(t *testing.T) {
 		measure(t.Context(), bench.Config{Collective: "allreduce", Workloads: []string{"small"}})
 	})
 }
+
+// A long vector is copied in pieces, whether to the host for an operation that NCCL lacks, or on the GPU for a prescale.
+func TestReductionsCopyInPieces(t *testing.T) {
+	onRanks(t, 2, gpus(t, 2), func() {
+		const n = 9<<20 + 1
+		ctx, m := t.Context(), start(t)
+		xs, want := make([]float32, n), make([]float32, n)
+		for i := range xs {
+			xs[i], want[i] = float32(i%1009*(m.Rank()+1)), float32(i%1009*6)
+		}
+		first, end := distributed.Share(m, n)
+		for _, opts := range [][]distributed.CallOption{{distributed.Prescale(2)}, {distributed.Prescale(2), distributed.Manual()}} {
+			b := upload(t, m, xs...)
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			share := must(distributed.ReduceScatterBuffer(ctx, m, b, distributed.Sum, opts...))
+			require.NoError(t, distributed.ReduceBuffer(ctx, m, b, distributed.Sum, 1, opts...))
+			runtime.ReadMemStats(&after)
+			require.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(4*n/2), "bytes of the host's memory")
+			require.True(t, slices.Equal(want[first:end], download[float32](t, share)))
+			require.True(t, slices.Equal([][]float32{xs, want}[m.Rank()], download[float32](t, b)))
+			share.Free()
+			b.Free()
+		}
+	})
+}
