@@ -111,7 +111,7 @@ func (c *conn) Split(ctx context.Context, members groups.Set) (driver.Conn, erro
 	} else if members.Len() > 0 {
 		call.Color = members.ParentRank(0)
 	}
-	if err := c.begin(ctx); err != nil {
+	if err := c.begin(ctx, 0); err != nil {
 		return nil, err
 	}
 	if err := c.native(ctx, call); err != nil || members.Len() == 0 {

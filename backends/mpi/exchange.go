@@ -79,10 +79,7 @@ func (c *conn) vote(more bool) (bool, error) {
 	if own != nil {
 		return false, c.errorOf(own)
 	}
-	said := c.payload(1)
-	if said[0] = 0; more {
-		said[0] = 1
-	}
+	said := c.ballot(more)
 	err := c.double(0, orBytes, func() error { return c.callFault(true) })
 	return err == nil && said[0] != 0, err
 }
@@ -158,17 +155,38 @@ func (f *frames) merge(r driver.Reduction, ownFirst bool) {
 	}
 }
 
-// share is an exchange that fills buf from the parts that the ranks own. This rank's is buf[first:end].
-func (c *conn) share(ctx context.Context, digest uint64, buf []byte, first, end int) error {
-	all := c.payload(len(buf))
+// collate is an exchange that returns n bytes, made of the ranks' parts. This rank's goes at the offset.
+func (c *conn) collate(ctx context.Context, digest uint64, n int, own []byte, offset int) ([]byte, error) {
+	all := c.payload(n)
 	clear(all)
-	copy(all[first:], buf[first:end])
-	err := c.exchange(ctx, digest, orBytes)
+	copy(all[offset:], own)
+	return all, c.exchange(ctx, digest, orBytes)
+}
+
+// share is collate for parts that lie in buf, which it fills. This rank's is buf[first:end].
+func (c *conn) share(ctx context.Context, digest uint64, buf []byte, first, end int) error {
+	all, err := c.collate(ctx, digest, len(buf), buf[first:end], first)
 	if err == nil {
 		copy(buf[:first], all)
 		copy(buf[end:], all[end:])
 	}
 	return err
+}
+
+// anyRank is an exchange that reports whether any rank said yes.
+func (c *conn) anyRank(ctx context.Context, digest uint64, yes bool) (bool, error) {
+	said := c.ballot(yes)
+	err := c.exchange(ctx, digest, orBytes)
+	return said[0] != 0, err
+}
+
+// ballot makes the payload one byte, which is 1 for yes.
+func (c *conn) ballot(yes bool) []byte {
+	said := c.payload(1)
+	if said[0] = 0; yes {
+		said[0] = 1
+	}
+	return said
 }
 
 func (c *conn) Check(ctx context.Context, digest uint64) error {

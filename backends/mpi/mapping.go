@@ -34,11 +34,8 @@ func (c *conn) mapTogether(ctx context.Context, size int) (memory []byte, err er
 		if c.rank != 0 && c.cfg.SharedMemory {
 			memory = openOffer(offer, size)
 		}
-		lacking := c.payload(1)
-		if lacking[0] = 0; memory == nil {
-			lacking[0] = 1
-		}
-		if err = c.exchange(ctx, 0, orBytes); err == nil && lacking[0] == 0 {
+		var lacking bool
+		if lacking, err = c.anyRank(ctx, 0, memory == nil); err == nil && !lacking {
 			return memory, nil
 		}
 	}

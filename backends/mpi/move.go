@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/kolo-go/kolo/internal/kernel"
 	"github.com/kolo-go/kolo/internal/libmpi"
 )
 
@@ -15,10 +16,7 @@ func (c *conn) Barrier(ctx context.Context) error {
 }
 
 func (c *conn) Broadcast(ctx context.Context, buf []byte, root int) error {
-	if c.cfg.Check {
-		return c.CheckedBroadcast(ctx, 0, buf, root)
-	}
-	return c.broadcast(ctx, buf, root)
+	return c.CheckedBroadcast(ctx, 0, buf, root)
 }
 
 func (c *conn) CheckedBroadcast(ctx context.Context, digest uint64, buf []byte, root int) error {
@@ -28,7 +26,7 @@ func (c *conn) CheckedBroadcast(ctx context.Context, digest uint64, buf []byte, 
 	case c.rides(len(buf)):
 		return c.share(ctx, digest, buf, 0, 0)
 	}
-	if err := c.Check(ctx, digest); err != nil {
+	if err := c.begin(ctx, digest); err != nil {
 		return err
 	}
 	return c.broadcast(ctx, buf, root)
@@ -58,8 +56,8 @@ func spread(bounds []int) (longest int, equal bool) {
 	return longest, longest*(len(bounds)-1) == bounds[len(bounds)-1]-bounds[0]
 }
 
-// column returns how much of each rank's part fits in one transfer, in whole elements of any type.
-func (c *conn) column() int { return max(8, c.chunk()/c.size&^7) }
+// column returns how much of each rank's part fits in a chunk, in whole elements of any type.
+func (c *conn) column(chunk int) int { return max(8, chunk/c.size&^7) }
 
 // lay fills a layout with at most n bytes from the offset of each part, counted in units.
 func lay(l *libmpi.Layout, bounds []int, offset, n, unit int) libmpi.Layout {
@@ -75,10 +73,31 @@ func (c *conn) AllGather(ctx context.Context, buf []byte, bounds []int) error {
 	if c.rides(len(buf)) {
 		return c.share(ctx, 0, buf, bounds[c.rank], bounds[c.rank+1])
 	}
-	if err := c.begin(ctx); err != nil {
+	if err := c.begin(ctx, 0); err != nil {
 		return err
 	}
 	return c.allGather(ctx, buf, bounds)
+}
+
+func (c *conn) CheckedAllGather(ctx context.Context, digest uint64, dst, src []byte, bounds []int) error {
+	if c.rides(len(dst)) {
+		all, err := c.collate(ctx, digest, len(dst), src, bounds[c.rank])
+		if err == nil {
+			copy(dst, all)
+		}
+		return err
+	}
+	// Sending from src is faster, as no rank then reads what another has just written. But
+	// MPI wants all ranks in place or none, so the check carries whether any has to be.
+	inPlace, err := c.anyRank(ctx, digest, kernel.Overlap(dst, src))
+	if err != nil {
+		return err
+	}
+	if !inPlace && len(dst) <= c.chunk() {
+		return c.native(ctx, libmpi.Collective{Kind: libmpi.Allgather, Send: src, Recv: dst, Each: len(src)})
+	}
+	copy(dst[bounds[c.rank]:], src)
+	return c.allGather(ctx, dst, bounds)
 }
 
 func (c *conn) allGather(ctx context.Context, buf []byte, bounds []int) error {
@@ -94,7 +113,7 @@ func (c *conn) allGather(ctx context.Context, buf []byte, bounds []int) error {
 	case equal && len(buf) <= c.chunk():
 		return c.native(ctx, libmpi.Collective{Kind: libmpi.Allgather, Recv: buf[bounds[0]:], Each: longest})
 	}
-	size := c.column()
+	size := c.column(c.chunk())
 	if len(buf) <= c.chunk() {
 		size = max(1, longest)
 	}
@@ -104,10 +123,21 @@ func (c *conn) allGather(ctx context.Context, buf []byte, bounds []int) error {
 }
 
 func (c *conn) AllToAllEqual(ctx context.Context, dst, src []byte) error {
-	if err := c.begin(ctx); err != nil {
+	return c.CheckedAllToAll(ctx, 0, dst, src)
+}
+
+func (c *conn) CheckedAllToAll(ctx context.Context, digest uint64, dst, src []byte) error {
+	each := len(src) / c.size
+	if n := len(src); c.rides(n * c.size) { // all ranks see all parts, and pick their own
+		all, err := c.collate(ctx, digest, n*c.size, src, n*c.rank)
+		for rank := 0; err == nil && rank < c.size; rank++ {
+			copy(dst[rank*each:][:each], all[rank*n+c.rank*each:])
+		}
 		return err
 	}
-	each := len(src) / c.size
+	if err := c.begin(ctx, digest); err != nil {
+		return err
+	}
 	if len(src) <= c.chunk() {
 		return c.native(ctx, libmpi.Collective{Kind: libmpi.Alltoall, Send: src, Recv: dst, Each: each})
 	}
@@ -115,7 +145,7 @@ func (c *conn) AllToAllEqual(ctx context.Context, dst, src []byte) error {
 }
 
 func (c *conn) AllToAll(ctx context.Context, recv, send [][]byte) error {
-	if err := c.begin(ctx); err != nil {
+	if err := c.begin(ctx, 0); err != nil {
 		return err
 	}
 	return c.allToAll(ctx, func(rank int) ([]byte, []byte) { return recv[rank], send[rank] })
@@ -124,7 +154,7 @@ func (c *conn) AllToAll(ctx context.Context, recv, send [][]byte) error {
 // allToAll runs in rounds. No rank knows the longest part, so the votes tell whether another follows.
 func (c *conn) allToAll(ctx context.Context, parts func(rank int) (recv, send []byte)) error {
 	copy(parts(c.rank))
-	t, n := &c.transfer, c.column()
+	t, n := &c.transfer, c.column(c.chunk())
 	staged := !c.cfg.Check && ctx.Done() != nil // as in native
 	for offset, more := 0, true; more; offset, more = offset+n, t.more {
 		t.recv, t.send, t.more = grow(&t.recvs, c.size), grow(&t.sends, c.size), false

@@ -31,6 +31,7 @@ func init() { distributed.Register(name, open) }
 var _ interface {
 	driver.Conn
 	driver.Checker
+	driver.PartChecker
 	driver.Reducer
 	driver.AllToAller
 	driver.Messenger

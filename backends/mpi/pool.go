@@ -7,11 +7,11 @@ import (
 	"github.com/kolo-go/kolo/internal/kernel"
 )
 
-// A pool is shared memory through which the ranks of one node pass a long allreduce, a
+// A pool is shared memory through which the ranks of one node pass a long reduction, a
 // chunk at a time. MPI would have the kernel pin and copy each page, and add in a pass of its own.
 //
-// Each rank folds one share of a chunk, from a cell that each other rank fills. It writes the result over the
-// last of those, whose lines it has just fetched. Three chunks are under way: being filled, folded and read.
+// Each rank folds one share of a chunk, from a cell that each other rank fills. In an allreduce it writes the
+// result over the last of those, whose lines it has just fetched. Three chunks are under way: being filled, folded and read.
 type pool struct {
 	memory []byte // nil if there is none
 	share  int    // the bytes in a cell
@@ -19,14 +19,15 @@ type pool struct {
 }
 
 const (
-	pooledFrom = 128 << 10 // the shortest allreduce that is worth a pool
+	pooledFrom = 128 << 10 // the shortest vector that is worth a pool
 	underWay   = 3
+	lineSize   = 128 // of the cache, or a pair of its lines
 )
 
 // shareSize keeps the cells that a rank uses in its cache, and on lines of their own.
-func shareSize(ranks int) int { return min(32<<10, max(128, 256<<10/ranks&^127)) }
+func shareSize(ranks int) int { return min(32<<10, max(lineSize, 256<<10/ranks&^(lineSize-1))) }
 
-// pools reports whether an allreduce of n bytes goes through the pool. All ranks are in it, and get one answer.
+// pools reports whether a reduction of n bytes goes through the pool. All ranks are in it, and get one answer.
 func (c *conn) pools(ctx context.Context, n int) (ok bool, err error) {
 	if !c.cfg.Check || n < pooledFrom {
 		return false, nil
@@ -45,12 +46,14 @@ func (c *conn) cell(chunk, owner, distance int) []byte {
 	return c.pool.memory[index*c.pool.share:][:c.pool.share]
 }
 
-// reducePooled makes one exchange a chunk, which says that all ranks have filled their cells
-// of this chunk and folded the last. Only this rank touches buf, so it can leave at any exchange.
-func (c *conn) reducePooled(ctx context.Context, buf []byte, r driver.Reduction) error {
-	share := func(chunk, owner int) []byte { return window(buf, (chunk*c.size+owner)*c.pool.share, c.pool.share) }
-	last := c.size - 1
-	for chunk := 0; ; chunk++ {
+// reducePooled is a reduce-scatter, and with toAll an allreduce into src. It makes one exchange a
+// chunk, which says that all ranks have filled their cells of this chunk and folded the last.
+// Only this rank touches its buffers, so it can leave at any exchange.
+func (c *conn) reducePooled(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction, toAll bool) error {
+	size, last := c.pool.share, c.size-1
+	share := func(chunk, owner int) []byte { return window(src[bounds[owner]:bounds[owner+1]], chunk*size, size) }
+	longest, _ := spread(bounds)
+	for chunk := 0; toAll || chunk*size < longest; chunk++ {
 		for distance := 1; distance <= last; distance++ {
 			owner := (c.rank - distance + c.size) % c.size
 			copy(c.cell(chunk, owner, distance), share(chunk, owner))
@@ -62,18 +65,22 @@ func (c *conn) reducePooled(ctx context.Context, buf []byte, r driver.Reduction)
 			return err
 		}
 		for owner := range c.size {
-			if chunk > 0 && owner != c.rank {
+			if toAll && chunk > 0 && owner != c.rank {
 				copy(share(chunk-1, owner), c.cell(chunk-1, owner, last))
 			}
 		}
-		if len(share(chunk, 0)) == 0 {
-			return nil
+		if chunk*size >= longest {
+			break
 		}
-		own := share(chunk, c.rank)
-		for distance := 1; distance < last; distance++ {
-			kernel.Combine(r.Type, r.Op, own, own, c.cell(chunk, c.rank, distance))
+		into, sofar := window(dst, chunk*size, size), share(chunk, c.rank)
+		for distance := 1; distance <= last; distance++ {
+			if cell := c.cell(chunk, c.rank, distance); toAll && distance == last {
+				kernel.Combine2(r.Type, r.Op, into, cell, sofar, cell)
+			} else {
+				kernel.Combine(r.Type, r.Op, into, sofar, cell)
+			}
+			sofar = into
 		}
-		result := c.cell(chunk, c.rank, last)
-		kernel.Combine2(r.Type, r.Op, own, result, own, result)
 	}
+	return nil
 }

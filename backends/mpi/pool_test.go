@@ -46,6 +46,13 @@ func testPoolMatchesALoop(t *testing.T) {
 				xs = input
 			}
 		}
+		first, end := distributed.Share(world, length)
+		share, err := distributed.ReduceScatter(ctx, world, xs, distributed.Sum)
+		require.NoError(t, err)
+		require.True(t, slices.Equal(want[first:end], share), "a share of %d elements", length)
+		root, reduced := round%n, slices.Clone(xs)
+		require.NoError(t, distributed.Reduce(ctx, world, reduced, distributed.Sum, root))
+		require.True(t, slices.Equal(reduced, map[bool][]int32{true: want, false: xs}[world.Rank() == root]), "%d elements to rank %d", length, root)
 		xs = append(xs, 77)
 		require.NoError(t, distributed.AllReduce(ctx, world, xs[:length], distributed.Sum))
 		require.True(t, slices.Equal(append(want, 77), xs), "%d elements", length)

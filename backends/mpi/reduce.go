@@ -33,17 +33,14 @@ func (c *conn) trusted(r driver.Reduction) driver.Op {
 }
 
 func (c *conn) AllReduce(ctx context.Context, buf []byte, r driver.Reduction) error {
-	if c.cfg.Check {
-		return c.CheckedAllReduce(ctx, 0, buf, r)
-	}
-	return c.allReduce(ctx, buf, r)
+	return c.CheckedAllReduce(ctx, 0, buf, r)
 }
 
 func (c *conn) CheckedAllReduce(ctx context.Context, digest uint64, buf []byte, r driver.Reduction) error {
 	if c.rides(len(buf)) {
 		return c.reduceRiding(ctx, digest, buf, buf, 0, r)
 	}
-	if err := c.Check(ctx, digest); err != nil {
+	if err := c.begin(ctx, digest); err != nil {
 		return err
 	}
 	return c.allReduce(ctx, buf, r)
@@ -65,24 +62,33 @@ func (c *conn) allReduce(ctx context.Context, buf []byte, r driver.Reduction) er
 	case err != nil:
 		return err
 	case pooled:
-		return c.reducePooled(ctx, buf, r)
+		bounds := c.evenBounds(len(buf), lineSize)
+		return c.reducePooled(ctx, buf[bounds[c.rank]:bounds[c.rank+1]], buf, bounds, r, true)
 	}
 	if op := c.trusted(r); op != 0 {
-		return inChunks(len(buf), c.chunk(), func(offset, n int) error {
+		return inChunks(len(buf), c.reduceChunk(), func(offset, n int) error {
 			return c.native(ctx, libmpi.Collective{Kind: libmpi.Allreduce, Recv: window(buf, offset, n), Type: r.Type, Op: op})
 		})
 	}
 	// Each rank folds one share, and all gather the results.
 	return inChunks(len(buf), c.foldColumn()*c.size, func(offset, n int) error {
-		chunk, bounds, size := window(buf, offset, n), grow(&c.bounds, c.size+1), r.Type.Size()
-		for rank := range bounds {
-			bounds[rank] = len(chunk) / size * rank / c.size * size
-		}
+		chunk := window(buf, offset, n)
+		bounds := c.evenBounds(len(chunk), r.Type.Size())
 		if err := c.fold(ctx, chunk[bounds[c.rank]:bounds[c.rank+1]], chunk, bounds, r); err != nil {
 			return err
 		}
 		return c.allGather(ctx, chunk, bounds)
 	})
+}
+
+// evenBounds cuts n bytes into a share for each rank, at multiples of unit.
+func (c *conn) evenBounds(n, unit int) []int {
+	bounds := grow(&c.bounds, c.size+1)
+	for rank := range bounds {
+		bounds[rank] = n / unit * rank / c.size * unit
+	}
+	bounds[c.size] = n
+	return bounds
 }
 
 // foldColumn returns how much of each rank's share one fold takes, which keeps its scratch memory small.
@@ -122,13 +128,23 @@ func (c *conn) fold(ctx context.Context, dst, src []byte, bounds []int, r driver
 }
 
 func (c *conn) ReduceScatter(ctx context.Context, dst, src []byte, bounds []int, r driver.Reduction) error {
+	return c.CheckedReduceScatter(ctx, 0, dst, src, bounds, r)
+}
+
+func (c *conn) CheckedReduceScatter(ctx context.Context, digest uint64, dst, src []byte, bounds []int, r driver.Reduction) error {
 	if c.rides(len(src)) {
-		return c.reduceRiding(ctx, 0, dst, src, bounds[c.rank], r)
+		return c.reduceRiding(ctx, digest, dst, src, bounds[c.rank], r)
 	}
-	if err := c.begin(ctx); err != nil {
+	if err := c.begin(ctx, digest); err != nil {
 		return err
 	}
-	op, column := c.trusted(r), c.column()
+	switch pooled, err := c.pools(ctx, len(src)); {
+	case err != nil:
+		return err
+	case pooled:
+		return c.reducePooled(ctx, dst, src, bounds, r, false)
+	}
+	op, column := c.trusted(r), c.column(c.reduceChunk())
 	longest, _ := spread(bounds)
 	switch {
 	case op == 0:
@@ -138,11 +154,11 @@ func (c *conn) ReduceScatter(ctx context.Context, dst, src []byte, bounds []int,
 		for bounds[root+1] == 0 {
 			root++
 		}
-		return inChunks(len(src), c.chunk(), func(offset, n int) error {
+		return inChunks(len(src), c.reduceChunk(), func(offset, n int) error {
 			return c.reduceInto(ctx, window(dst, offset, n), 0,
 				libmpi.Collective{Kind: libmpi.Reduce, Send: window(src, offset, n), Type: r.Type, Op: op, Root: root})
 		})
-	case len(src) <= c.chunk():
+	case len(src) <= c.reduceChunk():
 		column = longest
 	}
 	if longest <= column {

@@ -127,6 +127,14 @@ func testChunks(t *testing.T, m distributed.ComputationModel) {
 	same("Broadcast", distributed.Broadcast(ctx, m, xs, 1), xs, inputs[1])
 	parts, err := distributed.AllGather(ctx, m, own[:n-me*n/2])
 	same("AllGather", err, slices.Concat(parts...), slices.Concat(inputs[0], inputs[1][:n-n/2]))
+	for inPlace := range 3 { // on rank 0, on rank 1, on neither
+		const each = 100_000
+		src := own[:each]
+		if clear(xs); me == inPlace {
+			src = xs[each/2:][:copy(xs[each/2:], src)]
+		}
+		same("AllGatherInto", distributed.AllGatherInto(ctx, m, xs[:2*each], src), xs[:2*each], slices.Concat(inputs[0][:each], inputs[1][:each]))
+	}
 	parts, err = distributed.AllToAll(ctx, m, [][]uint32{own[:9], own})
 	same("AllToAll", err, parts[1-me], inputs[1-me][:[]int{9, n}[me]])
 	const half = n / 2

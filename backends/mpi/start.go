@@ -172,7 +172,7 @@ func nodeNames(cards []card) []string {
 }
 
 func (c *conn) findLeader(ctx context.Context) (int, error) {
-	if err := c.begin(ctx); err != nil {
+	if err := c.begin(ctx, 0); err != nil {
 		return 0, err
 	}
 	if err := c.native(ctx, libmpi.Collective{Kind: libmpi.SplitByNode}); err != nil {

@@ -42,20 +42,28 @@ func (c *conn) chunk() int {
 	case !c.cfg.Check:
 		return maxCount // other programs do not cut what fits in one call
 	case c.topology.NNodes() == 1:
+		return 64 << 20 // a small part of graceTime in memory
+	}
+	return 16 << 20 // and on a gigabit network
+}
+
+// reduceChunk is chunk for a reduction.
+func (c *conn) reduceChunk() int {
+	if c.cfg.Check && c.topology.NNodes() == 1 {
 		return 4 << 20 // stays in the cache, along with MPI's own copy
 	}
-	return 16 << 20 // a small part of graceTime on a gigabit network
+	return c.chunk()
 }
 
 // maxCount is the most bytes that a count of C's type int holds, in whole elements of any type.
 const maxCount = 1<<31 - 8
 
-// begin waits for all ranks, before a collective's first transfer.
-func (c *conn) begin(ctx context.Context) error {
+// begin waits for all ranks and compares their digests, before a collective's first transfer.
+func (c *conn) begin(ctx context.Context, digest uint64) error {
 	if !c.cfg.Check {
 		return nil
 	}
-	return c.Check(ctx, 0)
+	return c.Check(ctx, digest)
 }
 
 // native makes one of MPI's collective calls. Begin or a check comes before the first.

@@ -13,7 +13,7 @@ const (
 	Reduce             = Kind(fnReduce)             // Send or else in place, Recv, Type, Op, Root
 	ReduceScatter      = Kind(fnReduceScatter)      // Send, Recv, Type, Op, Receiving.Counts
 	ReduceScatterBlock = Kind(fnReduceScatterBlock) // Send, Recv, Type, Op
-	Allgather          = Kind(fnAllgather)          // Recv in place, Each
+	Allgather          = Kind(fnAllgather)          // Send or else in place, Recv, Each
 	Allgatherv         = Kind(fnAllgatherv)         // Recv in place, Receiving
 	Alltoall           = Kind(fnAlltoall)           // Send, Recv, Each
 	Alltoallv          = Kind(fnAlltoallv)          // Send, Recv, Sending, Receiving
@@ -68,7 +68,10 @@ func (r *Request) Run(comm Comm, c *Collective, block bool) error {
 	case ReduceScatterBlock:
 		args = append(args, send, recv, count, typ, op, on)
 	case Allgather:
-		args = append(args, l.inPlace, 0, l.byte, recv, each, l.byte, on)
+		if c.Send == nil {
+			send = l.inPlace
+		}
+		args = append(args, send, uintptr(len(c.Send)), l.byte, recv, each, l.byte, on)
 	case Allgatherv:
 		args = append(args, l.inPlace, 0, l.byte, recv, counts, offsets, l.byte, on)
 	case Alltoall:
