@@ -9,7 +9,7 @@ import (
 
 // AllReduce replaces xs, on every rank, by the elementwise reduction of all ranks' xs.
 func AllReduce[T Element](ctx context.Context, m ComputationModel, xs []T, op Op, opts ...CallOption) error {
-	core, data := coreOf(m), view[byte](xs)
+	core, data := coreOf(m), view[byte](xs) // a call of AllReduceBuffer would copy a Buffer, which shows in a short call
 	var c call
 	c.describe(kindAllReduce, TypeOf[T](), opts)
 	c.setCount(len(xs))
