@@ -42,6 +42,10 @@ func TestProgressTimelineAndResuming(t *testing.T) {
 	assert.True(t, json.Valid(trace))
 	assert.Contains(t, string(trace), "allreduce.gradients")
 
+	out, err = exampletest.Run(t.Context(), append(flags, "-epochs", "2", "-batch", "2")...)
+	require.Error(t, err, out)
+	assert.Contains(t, out, "had 3 in the checkpoint")
+
 	out, err = exampletest.Run(t.Context(), append(flags, "-epochs", "2")...)
 	require.NoError(t, err, out)
 	assert.NotContains(t, out, "epoch 1/2")

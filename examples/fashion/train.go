@@ -46,11 +46,18 @@ func fit(ctx context.Context, m distributed.ComputationModel, training, test ima
 	vars.SetParam(mlctx.ParamInitialSeed, s.Seed)
 	perEpoch := (len(training.labels)-1)/s.Batch + 1
 
+	const epochParam = "steps_per_epoch" // a checkpoint replaces it by its own
+	vars.SetParam(epochParam, perEpoch)
+
 	var saver *checkpoints.Handler // whose Save does nothing while it is nil
 	if s.Checkpoints != "" {
 		if saver, err = gomlx.Checkpoints(ctx, m, vars, checkpoints.Build(vars).Dir(s.Checkpoints)); err != nil {
 			return spent, err
 		}
+	}
+	if saved := mlctx.GetParamOr(vars, epochParam, perEpoch); saved != perEpoch {
+		return spent, fmt.Errorf("%w: an epoch has %d steps, and had %d in the checkpoint in %s: resume with that run's -batch and -data",
+			distributed.ErrInvalid, perEpoch, saved, s.Checkpoints)
 	}
 	trainer, err := gomlx.NewTrainer(ctx, m, backend, vars,
 		network(s.Rate, s.Epochs*perEpoch), losses.SparseCategoricalCrossEntropyLogits, optimizers.Adam().Done(),
