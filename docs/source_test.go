@@ -25,7 +25,7 @@ func source(t *testing.T, pattern string) string {
 
 // A message is a code span in a table's first column, with … for each part that varies.
 func TestQuotedMessagesAreInTheSource(t *testing.T) {
-	code := regexp.MustCompile(`"\s*\+\s*"`).ReplaceAllString(source(t, `^(backends|cmd|distributed|internal|spawn)/.*\.go$`), "")
+	code := regexp.MustCompile(`"\s*\+\s*"`).ReplaceAllString(source(t, `^(backends|cmd|compat|distributed|internal|spawn)/.*\.go$`), "")
 	cells := captures("(?m)^\\| (`.*?) \\|", read(t, "docs/troubleshooting.md"))
 	require.NotEmpty(t, cells)
 	for _, message := range captures("`(.*?)`", strings.Join(cells, "\n")) {

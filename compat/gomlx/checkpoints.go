@@ -55,7 +55,7 @@ func load(vars *mlctx.Context, config *checkpoints.Config) (*checkpoints.Handler
 	vars.EnumerateParams(func(scope, key string, value any) { before[[2]string{scope, key}] = value })
 	saver, err := config.Done()
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, fmt.Errorf("%w; if the newest checkpoint is damaged, move its two files away to load the one before", err)
 	}
 	if vars.Loader() != mlctx.Loader(saver) {
 		return nil, nil, invalid("the config was built on another context of variables")

@@ -2,6 +2,9 @@ package gomlx_test
 
 import (
 	"context"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/gomlx/gomlx/backends/simplego"
@@ -42,4 +45,31 @@ func TestResumeWithDropoutAndBatchNormalization(t *testing.T) {
 		require.Equal(t, means[0], means[1])
 		require.NotEqual(t, streams[0], streams[1])
 	}
+}
+
+func TestTheAdviceOnADamagedCheckpointWorks(t *testing.T) {
+	dir := t.TempDir()
+	onRanks(t, 1, func(ctx context.Context, m distributed.ComputationModel) {
+		vars := seeded(0)
+		saver := must(gomlx.Checkpoints(ctx, m, vars, checkpoints.Build(vars).Dir(dir).Keep(2)))
+		trainer := start(ctx, m, vars, adam())
+		for range 2 {
+			must(trainer.NewLoop().RunEpochs(trainer.Shard(twoBatches()), 1))
+			require.NoError(t, saver.Save())
+		}
+	})
+	newest := must(filepath.Glob(filepath.Join(dir, "*.bin")))[1]
+	require.NoError(t, os.Truncate(newest, 100))
+	onRanks(t, 2, func(ctx context.Context, m distributed.ComputationModel) {
+		vars := seeded(0)
+		_, err := gomlx.Checkpoints(ctx, m, vars, checkpoints.Build(vars).Dir(dir))
+		require.ErrorContains(t, err, "move its two files away")
+	})
+	require.NoError(t, os.Remove(newest))
+	require.NoError(t, os.Remove(strings.TrimSuffix(newest, "bin")+"json"))
+	onRanks(t, 2, func(ctx context.Context, m distributed.ComputationModel) {
+		vars := seeded(0)
+		must(gomlx.Checkpoints(ctx, m, vars, checkpoints.Build(vars).Dir(dir)))
+		require.EqualValues(t, 2, start(ctx, m, vars, adam()).GlobalStep())
+	})
 }

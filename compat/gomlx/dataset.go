@@ -14,7 +14,8 @@ import (
 
 // Shard returns this rank's rows of each of ds's batches, cut along the first axis.
 // ds must yield the same batches on all ranks, so seed its shuffle alike: batches that
-// differ are an error. A batch may have any number of rows, even fewer than there are ranks.
+// differ are an error. GoMLX's InMemoryDataset.Shuffle cannot be seeded, and needs
+// [Trainer.Presharded]. A batch may have any number of rows, even fewer than there are ranks.
 //
 // The result's Yield is a collective, and an error in one rank's dataset is returned
 // on all. Give it straight to this trainer's loop or Eval, with any read-ahead inside it.
@@ -61,7 +62,8 @@ func gives(ds train.Dataset) bool {
 
 func (f *feed) Yield() (spec any, inputs, labels []*tensors.Tensor, err error) {
 	if f.t.dealt {
-		return nil, nil, nil, invalid("the last batch of %q did not reach the loop, TrainStep or Eval of its gomlx.Trainer", f.Name())
+		return nil, nil, nil, invalid("the last batch of %q did not reach the loop, TrainStep or Eval of its gomlx.Trainer: "+
+			"give GoMLX's own loops and helpers the dataset without Shard or Presharded", f.Name())
 	}
 	b, r := f.read()
 	if r.err == nil && b.inputs == nil {
@@ -161,12 +163,16 @@ func (t *Trainer) agree(r report) error {
 	}
 	switch {
 	case differs >= 0:
-		return invalid("ranks 0 and %d gave Shard different batches: seed the dataset alike on all ranks, or use Presharded", differs)
+		return invalid("ranks 0 and %d gave Shard different batches: seed the dataset alike on all ranks, or divide the data and use Presharded, "+
+			"as you must with InMemoryDataset.Shuffle, which takes no seed", differs)
 	case total == 0:
 		return io.EOF
 	case empty >= 0:
 		return invalid("rank %d's dataset has no batch at all, and every rank needs one to train", empty)
 	}
 	t.dealt, t.weight = true, float64(r.rows)/float64(total)
+	if r.rows == 0 {
+		t.history.mark()
+	}
 	return nil
 }

@@ -2,6 +2,7 @@ package gomlx
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 
@@ -17,6 +18,8 @@ import (
 // and returns on each the mean of their metrics, weighted by their rows. That is exact
 // for a metric that is a mean over rows, and not for others, such as a median. Metrics
 // must be floats. If a step fails on this rank, Eval aborts the computation model.
+//
+// If the pass creates variables, as it does before any training, ranks take rank 0's and make it again.
 func (t *Trainer) Eval(ds train.Dataset) ([]*tensors.Tensor, error) {
 	f, err := t.own(ds)
 	if err != nil {
@@ -33,13 +36,19 @@ func (t *Trainer) Eval(ds train.Dataset) ([]*tensors.Tensor, error) {
 	}
 
 	// A rank without rows has no results, and learns their shapes from one that has.
-	own := evalSummary{Rows: pass.rows}
+	own := evalSummary{Rows: pass.rows, Strangers: slices.ContainsFunc(t.evaluated, t.unknown)}
 	for _, result := range results {
 		own.Results = append(own.Results, entry{DType: int32(result.DType()), Dimensions: result.Shape().Dimensions})
 	}
 	all, err := distributed.AllGatherObject(t.ctx, t.m, own, distributed.Tag("gomlx: evaluation"))
 	if err != nil {
 		return nil, err
+	}
+	if slices.ContainsFunc(all, func(s evalSummary) bool { return s.Strangers }) {
+		if err := t.shareVariables(t.evaluated); err != nil {
+			return nil, fmt.Errorf("gomlx: sharing the variables of a first evaluation, in which rank 0 needs rows: %w", err)
+		}
+		return t.Eval(ds)
 	}
 	total := 0
 	for _, s := range all {
@@ -61,8 +70,9 @@ func (t *Trainer) Eval(ds train.Dataset) ([]*tensors.Tensor, error) {
 }
 
 type evalSummary struct {
-	Rows    int
-	Results []entry
+	Rows      int
+	Strangers bool // it used variables that are its own
+	Results   []entry
 }
 
 // mean replaces each of results by its weighted sum over the ranks.

@@ -142,12 +142,15 @@ func (t *Trainer) finish(results []*tensors.Tensor) error {
 	return err
 }
 
-// average reduces the results and the written variables, and with them, on an
+// average reduces the results, their history and the written variables, and with them, on an
 // update's last step, the gradients.
 func (t *Trainer) average(p *plan, results []*tensors.Tensor, last bool) error {
 	defer t.clock(time.Now())
+	if t.history == nil {
+		t.history = findHistory(t.Context(), t.TrainMetrics())
+	}
 	if p.fused == nil {
-		all := slices.Clone(results)
+		all := slices.Concat(results, t.history.tensors())
 		for _, v := range p.written {
 			all = append(all, v.MustValue())
 		}
@@ -161,6 +164,7 @@ func (t *Trainer) average(p *plan, results []*tensors.Tensor, last bool) error {
 	for _, result := range results {
 		f.put(result, t.weight, false)
 	}
+	t.history.put(f, t.weight)
 	for _, v := range p.written {
 		f.put(v.MustValue(), t.weight, false)
 	}
@@ -182,6 +186,7 @@ func (t *Trainer) average(p *plan, results []*tensors.Tensor, last bool) error {
 	for _, result := range results {
 		f.take(result)
 	}
+	t.history.take(f, results)
 	for _, v := range p.written {
 		f.take(v.MustValue())
 	}

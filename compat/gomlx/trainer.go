@@ -33,6 +33,7 @@ type Trainer struct {
 	optimizer train.OptimizeWithGradients
 
 	known     map[string]bool // the variables that have come from rank 0
+	evaluated []string        // those that an evaluation has used before that
 	modelled  bool            // the model function has run
 	unchecked bool            // its variables existed before that
 
@@ -41,6 +42,7 @@ type Trainer struct {
 	open    *plan           // the plan with gradients that are not yet applied
 	pending int             // the number of batches in those gradients
 	every   int             // the number of batches in an update
+	history *history        // nil before the first step
 
 	reports []int64 // of all ranks, on their next batch
 	dealt   bool    // the ranks have agreed on a batch, and not yet stepped
@@ -88,7 +90,11 @@ func (t *Trainer) wrap(model train.ModelFn) train.ModelFn {
 			vars = vars.Checked(false)
 		}
 		predictions := model(vars, spec, inputs)
-		t.adopt(inputs[0].Graph())
+		if g := inputs[0].Graph(); vars.IsTraining(g) {
+			t.adopt(g)
+		} else { // other ranks may not be evaluating, so this is left to Eval or the next step
+			t.evaluated = append(t.evaluated, t.strangers(g)...)
+		}
 		return predictions
 	}
 }
@@ -140,6 +146,12 @@ func (t *Trainer) AccumulateGradients(n int) error {
 	}
 	t.every = n
 	return nil
+}
+
+// WithMaxExecutors is the embedded trainer's, and returns t.
+func (t *Trainer) WithMaxExecutors(n int) *Trainer {
+	t.Trainer.WithMaxExecutors(n)
+	return t
 }
 
 // NumAccumulatingSteps returns the number of steps in an update.

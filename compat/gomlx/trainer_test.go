@@ -17,6 +17,7 @@ import (
 	"github.com/gomlx/gomlx/pkg/ml/layers"
 	"github.com/gomlx/gomlx/pkg/ml/train"
 	"github.com/gomlx/gomlx/pkg/ml/train/losses"
+	"github.com/gomlx/gomlx/pkg/ml/train/metrics"
 	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
 	"github.com/stretchr/testify/require"
 
@@ -90,8 +91,26 @@ func values(vars *mlctx.Context) (all []float32) {
 	return all
 }
 
+// trainMetrics are a mean over rows and one over batches. The trainer adds moving averages.
+func trainMetrics() []metrics.Interface {
+	miss := func(_ *mlctx.Context, labels, predictions []*graph.Node) *graph.Node {
+		return graph.ReduceAllMean(graph.Abs(graph.Sub(labels[0], predictions[0])))
+	}
+	return []metrics.Interface{
+		metrics.NewMeanMetric("by rows", "r", "error", miss, nil),
+		metrics.NewMeanMetric("by batches", "b", "error", miss, nil).WithDynamicBatch(false),
+	}
+}
+
+func scalars(results []*tensors.Tensor) (all []float32) {
+	for _, result := range results {
+		all = append(all, tensors.ToScalar[float32](result))
+	}
+	return all
+}
+
 func start(ctx context.Context, m distributed.ComputationModel, vars *mlctx.Context, o optimizers.Interface) *gomlx.Trainer {
-	return must(gomlx.NewTrainer(ctx, m, must(simplego.New("")), vars, model, losses.MeanSquaredError, o, nil, nil))
+	return must(gomlx.NewTrainer(ctx, m, must(simplego.New("")), vars, model, losses.MeanSquaredError, o, trainMetrics(), nil))
 }
 
 func onRanks(t *testing.T, n int, f func(ctx context.Context, m distributed.ComputationModel)) {
@@ -112,16 +131,17 @@ func TestRanksMatchOneTrainer(t *testing.T) {
 		"SGD":           {2, 1, sgd, even, nil},
 		"Adam":          {2, 1, adam, even, nil},
 		"short batch":   {3, 1, adam, short, nil},
+		"short first":   {3, 1, adam, [][2]int{{0, 1}, {1, 17}}, nil},
 		"accumulation":  {2, 4, adam, short, nil},
 		"uneven shards": {2, 1, adam, even, [][][2]int{{{0, 5}}, {{5, 16}, {16, 32}}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			want := seeded(0)
-			stock := train.NewTrainer(must(simplego.New("")), want.Checked(false), model, losses.MeanSquaredError, c.optimizer(), nil, nil)
+			stock := train.NewTrainer(must(simplego.New("")), want.Checked(false), model, losses.MeanSquaredError, c.optimizer(), trainMetrics(), nil)
 			if c.every > 1 {
 				require.NoError(t, stock.AccumulateGradients(c.every))
 			}
-			loss := must(train.NewLoop(stock).RunEpochs(&rows{spans: c.spans}, 100))[0].Value()
+			results := scalars(must(train.NewLoop(stock).RunEpochs(&rows{spans: c.spans}, 100)))
 			evaluated := must(stock.Eval(&rows{spans: c.spans}))[0].Value()
 			wanted := values(want)
 			onRanks(t, c.ranks, func(ctx context.Context, m distributed.ComputationModel) {
@@ -132,7 +152,7 @@ func TestRanksMatchOneTrainer(t *testing.T) {
 				if c.own != nil {
 					ds = trainer.Presharded(&rows{spans: c.own[m.Rank()]})
 				}
-				require.InDelta(t, loss, must(trainer.NewLoop().RunEpochs(ds, 100))[0].Value(), 1e-5)
+				require.InDeltaSlice(t, results, scalars(must(trainer.NewLoop().RunEpochs(ds, 100))), 1e-5)
 				require.EqualValues(t, 200/c.every, trainer.GlobalStep())
 				require.InDeltaSlice(t, wanted, values(vars), 1e-5)
 				require.InDelta(t, evaluated, must(trainer.Eval(ds))[0].Value(), 1e-5)
@@ -191,5 +211,9 @@ func TestErrorsReachAllRanks(t *testing.T) {
 		fails(loop, trainer.Shard(&rows{spans: [][2]int{{rank, rank + 4}}}), "different batches")
 		fails(loop, trainer.Presharded(&rows{spans: one[:rank]}), "rank 0's dataset has no batch")
 		fails(loop, trainer.Shard(&rows{spans: one, end: []error{nil, errors.New("bad sector")}[rank]}), "bad sector")
+
+		shard := trainer.WithMaxExecutors(9).Shard(&rows{spans: [][2]int{{0, 4}, {4, 8}}})
+		_, err := trainer.Trainer.Eval(shard)
+		require.ErrorContains(t, err, "the dataset without Shard")
 	})
 }

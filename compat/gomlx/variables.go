@@ -29,33 +29,44 @@ func replicated(v *mlctx.Variable) bool {
 	return !metric && !strings.HasPrefix(scope, scratchScope)
 }
 
-// adopt gives the variables that g is the first to use their values from rank 0. Ranks
+// strangers lists the variables that g uses, and that have not come from rank 0.
+func (t *Trainer) strangers(g *graph.Graph) (names []string) {
+	for v := range t.Context().IterVariables() {
+		if v.InUseByGraph(g) && replicated(v) && t.unknown(v.ScopeAndName()) {
+			names = append(names, v.ScopeAndName())
+		}
+	}
+	return names
+}
+
+// adopt gives the variables that g is the first to train with their values from rank 0. Ranks
 // build graphs at different steps, as their batches' shapes differ, but meet new
 // variables at the same step. It panics, as GoMLX's graph builders do.
 func (t *Trainer) adopt(g *graph.Graph) {
-	vars := t.Context()
-	stranger := func() error {
-		for v := range vars.IterVariables() {
-			if v.InUseByGraph(g) && replicated(v) && !t.known[v.ScopeAndName()] {
-				return invalid("rank 0's model has no variable %s", v.ScopeAndName())
-			}
+	if names := t.strangers(g); names != nil {
+		if err := t.shareVariables(names); err != nil {
+			panic(fmt.Errorf("gomlx: sharing new variables, which all ranks must create in the same step: %w", err))
 		}
-		return nil
 	}
-	if stranger() == nil {
-		return
-	}
+}
+
+// shareVariables gives all ranks the variables of rank 0, which must include those that this rank needs.
+func (t *Trainer) shareVariables(needed []string) error {
+	vars := t.Context()
 	err := shareError(t.ctx, t.m, vars.InitializeVariables(t.backend, nil))
 	if err == nil {
 		t.known, err = broadcastVariables(t.ctx, t.m, vars)
 	}
-	if err == nil {
-		err = shareError(t.ctx, t.m, stranger())
-	}
 	if err != nil {
-		panic(fmt.Errorf("gomlx: sharing new variables, which all ranks must create in the same step: %w", err))
+		return err
 	}
+	if i := slices.IndexFunc(needed, t.unknown); i >= 0 {
+		err = invalid("rank 0's model has no variable %s", needed[i])
+	}
+	return shareError(t.ctx, t.m, err)
 }
+
+func (t *Trainer) unknown(name string) bool { return !t.known[name] }
 
 // entry describes one of rank 0's variables.
 type entry struct {
