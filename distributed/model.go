@@ -125,7 +125,7 @@ type model struct {
 
 	mu       sync.Mutex
 	released bool  // conn is closed or about to be
-	aborted  error // the cause given to Abort, for a group that is being made
+	aborted  error // the cause given to Abort, for a group that is being made or closed
 	children map[*model]struct{}
 	channels map[int]*channel // by peer
 
@@ -202,9 +202,9 @@ func (m *model) leave(change int64) {
 
 // abort breaks the model with err, and gives the other ranks the cause.
 func (m *model) abort(err, cause error) {
-	m.failure.CompareAndSwap(nil, &err)
-	m.mu.Lock()
+	m.mu.Lock() // first, or a caller that sees the failure could close the model before the others are told
 	defer m.mu.Unlock()
+	m.failure.CompareAndSwap(nil, &err)
 	if m.conn != nil && !m.released {
 		m.conn.Abort(cause)
 	}
@@ -214,10 +214,10 @@ func (m *model) Abort(cause error) {
 	if cause == nil {
 		cause = errors.New("no cause was given")
 	}
-	m.abort(fmt.Errorf("aborted: %w", cause), cause)
 	m.mu.Lock()
 	m.aborted = cause
 	m.mu.Unlock()
+	m.abort(fmt.Errorf("aborted: %w", cause), cause)
 	for _, child := range m.groups() {
 		child.Abort(cause)
 	}
@@ -231,10 +231,20 @@ func (m *model) adopt(child *model) {
 		m.children = make(map[*model]struct{})
 	}
 	m.children[child] = struct{}{}
-	cause := m.aborted
 	m.mu.Unlock()
-	if cause != nil {
-		child.Abort(cause)
+	child.inheritAbort()
+}
+
+// inheritAbort aborts m if a model above it is aborted, whose Abort may not have come as far.
+func (m *model) inheritAbort() {
+	for p := m.parent; p != nil; p = p.parent {
+		p.mu.Lock()
+		cause := p.aborted
+		p.mu.Unlock()
+		if cause != nil {
+			m.Abort(cause)
+			return
+		}
 	}
 }
 
@@ -277,6 +287,7 @@ func (m *model) Close() (err error) {
 func (m *model) release() error {
 	defer close(m.gone)
 	<-m.idle
+	m.inheritAbort()
 	var errs []error
 	children := m.groups()
 	for _, child := range children {

@@ -3,6 +3,7 @@ package distributed_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -25,7 +26,11 @@ type scripted struct {
 func (*scripted) Rank() int                                    { return 0 }
 func (*scripted) Topology() groups.Topology                    { return groups.NewTopology([]string{"a"}) }
 func (*scripted) Broadcast(context.Context, []byte, int) error { return nil }
-func (s *scripted) Abort(error)                                { s.aborted.Store(true) }
+
+func (s *scripted) Abort(error) {
+	s.aborted.Store(true)
+	runtime.Gosched() // a real one takes time, in which others run
+}
 
 func (s *scripted) Split(context.Context, groups.Set) (driver.Conn, error) { return s.split(), nil }
 
@@ -98,4 +103,27 @@ func TestAParentOutlivesAGroupWhoseCallIsStuck(t *testing.T) {
 		assert.True(t, child.closed.Load())
 		assert.True(t, parent.closed.Load())
 	})
+}
+
+// A caller that closes as soon as it sees the failure must not get ahead of the Abort, or peers would hear of a clean end.
+func TestAnAbortIsNotOvertakenByClose(t *testing.T) {
+	cause := errors.New("enough")
+	for round := range 5000 {
+		child := new(scripted)
+		parent := &scripted{split: func() *scripted { return child }}
+		m := modelOver(t, parent)
+		_, err := m.NewGroup(t.Context(), groups.Of(0))
+		require.NoError(t, err)
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			m.Abort(cause)
+		}()
+		for m.Barrier(t.Context()) == nil {
+			runtime.Gosched()
+		}
+		require.NoError(t, m.Close())
+		<-done
+		require.True(t, parent.aborted.Load() && child.aborted.Load(), "round %d", round)
+	}
 }
