@@ -127,6 +127,8 @@ func testChunks(t *testing.T, m distributed.ComputationModel) {
 	same("Broadcast", distributed.Broadcast(ctx, m, xs, 1), xs, inputs[1])
 	parts, err := distributed.AllGather(ctx, m, own[:n-me*n/2])
 	same("AllGather", err, slices.Concat(parts...), slices.Concat(inputs[0], inputs[1][:n-n/2]))
+	long := make([]uint32, 2*n) // more than a transfer between nodes
+	same("a long AllGatherInto", distributed.AllGatherInto(ctx, m, long, own), long, slices.Concat(inputs[0], inputs[1]))
 	for inPlace := range 3 { // on rank 0, on rank 1, on neither
 		const each = 100_000
 		src := own[:each]

@@ -42,7 +42,7 @@ func (c *conn) chunk() int {
 	case !c.cfg.Check:
 		return maxCount // other programs do not cut what fits in one call
 	case c.topology.NNodes() == 1:
-		return 64 << 20 // a small part of graceTime in memory
+		return max(4<<20, 128<<20/c.size&^7) // all ranks' together are a small part of graceTime in one memory
 	}
 	return 16 << 20 // and on a gigabit network
 }
