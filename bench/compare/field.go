@@ -123,7 +123,10 @@ func koloOnPeers(w *workshop, j job) (all []contender) {
 		if j.transport == shm {
 			all = append(all, on("", "KOLO_SHM=1"))
 		}
-		all = append(append(all, on(", `KOLO_SHM=0`", "KOLO_SHM=0")), p.contenders(j)...)
+		if j.transport != shm || j.collective == "allreduce" {
+			all = append(all, on(", `KOLO_SHM=0`", "KOLO_SHM=0"))
+		}
+		all = append(all, p.contenders(j)...)
 	}
 	return all
 }

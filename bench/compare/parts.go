@@ -61,6 +61,9 @@ var parts = []part{
 		axes: axes{transports: both[:1], ranks: []int{2}, workloads: []string{"small", "many", "resnet50"}, peers: []string{"horovod"}}},
 	{name: "backend", title: "The MPI backend", field: koloOnPeers, onRequest: true,
 		axes: axes{collectives: sum, transports: both, ranks: []int{2}, sizes: mainSizes, peers: []string{"openmpi", "mpich"}}},
+	{name: "backend-others", title: "The MPI backend's other calls", field: koloOnPeers, onRequest: true,
+		axes: axes{collectives: []string{"allgather", "broadcast", "reducescatter", "alltoall", "sendrecv"}, transports: both[:1],
+			ranks: []int{2}, sizes: []int{8, mib, 16 * mib, 64 * mib}, peers: []string{"openmpi", "mpich"}}},
 	{name: "start", title: "Start, barrier and exit", field: koloAndPeers, onRequest: true,
 		axes: axes{ranks: []int{3}, peers: []string{"openmpi"}}},
 }
