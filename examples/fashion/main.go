@@ -28,6 +28,7 @@ type settings struct {
 	Rate                        float64
 	Seed                        int64
 	Measure                     bool // on one core, in silence and without the test
+	Apart                       bool // each rank trains a network of its own, on its share of the work
 }
 
 var defaults = settings{Data: "/usr/share/datasets/fashion-mnist", Epochs: 3, Batch: 640, Rate: 0.01, Seed: 1}
@@ -55,6 +56,14 @@ func work(ctx context.Context, s settings) (spent timing, err error) {
 		return timing{}, err
 	}
 	defer m.Close() //nolint:errcheck // every collective has reported by then
+	if s.Apart {
+		first, end := distributed.Share(m, len(training.labels))
+		training = images{training.pixels[first*pixels : end*pixels], training.labels[first:end]}
+		s.Batch = max(1, s.Batch/m.WorldSize())
+		if m, err = m.Split(ctx, m.Rank()); err != nil {
+			return timing{}, err
+		}
+	}
 	spent, err = fit(ctx, m, training, test, s)
 	spent.CPU = cpu
 	return spent, err

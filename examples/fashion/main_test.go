@@ -60,7 +60,7 @@ func TestScalingGivesEachRankACore(t *testing.T) {
 		return
 	}
 	require.NoError(t, err, out)
-	assert.Regexp(t, `^round 1: .*\nmedian step: .*\ncommunication: [\d.]+% of a step\nspeedup: [\d.]+\n$`, out)
+	assert.Regexp(t, `^round 1: .*\nmedian step: .*\ncommunication: [\d.]+% of a step\nspeedup: [\d.]+, and [\d.]+ for ranks that never communicate\n$`, out)
 }
 
 func TestBadFlags(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 
 // scaling trains one epoch on one rank and one on np ranks in turn, so that a drift in
 // the machine's speed falls on both, and compares the medians. The batch is the same for both.
+// A third epoch, on np ranks that never communicate, shows the most that the machine allows.
 func scaling(ctx context.Context, np, rounds int, s settings) error {
 	np = cmp.Or(np, 2)
 	switch {
@@ -26,7 +27,9 @@ func scaling(ctx context.Context, np, rounds int, s settings) error {
 		return fmt.Errorf("%w: -scaling takes neither -timeline nor -checkpoints", distributed.ErrInvalid)
 	}
 	s.Measure, s.Epochs = true, 1
-	var alone, together, shares []float64
+	control := s
+	control.Apart = true
+	var alone, together, apart, shares []float64
 	for round := range rounds {
 		one, _, err := measure(ctx, 1, s)
 		if err != nil {
@@ -36,12 +39,17 @@ func scaling(ctx context.Context, np, rounds int, s settings) error {
 		if err != nil {
 			return err
 		}
-		alone, together, shares = append(alone, one), append(together, many), append(shares, share)
-		fmt.Printf("round %d: a step takes %.2f ms on 1 rank and %.2f ms on %d, %.1f%% of it communication\n", round+1, one, many, np, 100*share)
+		best, _, err := measure(ctx, np, control)
+		if err != nil {
+			return err
+		}
+		alone, together, apart, shares = append(alone, one), append(together, many), append(apart, best), append(shares, share)
+		fmt.Printf("round %d: a step takes %.2f ms on 1 rank and %.2f ms on %d, %.1f%% of it communication; %.2f ms with none\n",
+			round+1, one, many, np, 100*share, best)
 	}
 	fmt.Printf("median step: %.2f ms on 1 rank, %.2f ms on %d\n", median(alone), median(together), np)
 	fmt.Printf("communication: %.1f%% of a step\n", 100*median(shares))
-	fmt.Printf("speedup: %.2f\n", median(alone)/median(together))
+	fmt.Printf("speedup: %.2f, and %.2f for ranks that never communicate\n", median(alone)/median(together), median(alone)/median(apart))
 	return nil
 }
 
