@@ -82,6 +82,9 @@ func (j job) train(ctx context.Context, m distributed.ComputationModel, say func
 	if m.Rank() == 0 {
 		say("resumed from %d", last.Step)
 	}
+	if err := m.Barrier(ctx); err != nil { // or a fault in the first step could reach rank 0 while it is still in Open
+		return "", err
+	}
 	weights, random := make([]float64, 3), uint64(m.Rank())
 	if last.Found {
 		weights, random = last.Global, *last.Local
