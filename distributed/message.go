@@ -63,6 +63,17 @@ type envelope struct {
 	tagStart                  [22]byte // for errors
 }
 
+// letter is an envelope as it travels. It holds a very short message, which then needs no second trip.
+type letter struct {
+	envelope
+	enclosed [64]byte
+}
+
+// encloses reports whether the message's bytes are in the letter.
+func (l *letter) encloses() bool {
+	return l.size == 0 || !l.onDevice && l.size <= uint64(len(l.enclosed))
+}
+
 func envelopeOf(c *call, size int) envelope {
 	e := envelope{size: uint64(size), rowLen: uint64(c.rowLen), object: c.object.fingerprint, tag: mixString(1, c.tag), typ: c.typ, onDevice: c.on != nil}
 	copy(e.tagStart[:], c.tag)
@@ -108,11 +119,26 @@ type channel struct{ out, in direction }
 
 type direction struct {
 	turn     chan struct{} // holds a token while a call uses the direction
-	envelope [1]envelope
+	letter   [1]letter
 	unread   bool // the envelope was received, and its message refused
 
 	messages, bytes atomic.Int64
 	seen            sighting // model.mu guards it
+}
+
+// takeTurn reports false if ctx ends first.
+func (d *direction) takeTurn(ctx context.Context) bool {
+	select { // far cheaper than a select between two channels
+	case d.turn <- struct{}{}:
+		return true
+	default:
+	}
+	select {
+	case d.turn <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }
 
 func (m *model) direction(k kind, peer int) *direction {
@@ -156,12 +182,10 @@ func (m *model) message(ctx context.Context, c *call, peer int, body func(*direc
 		return m.broke(ctx, c, ctx.Err())
 	}
 	d := m.direction(c.kind, peer)
-	select {
-	case d.turn <- struct{}{}:
-		defer func() { <-d.turn }()
-	case <-ctx.Done():
+	if !d.takeTurn(ctx) {
 		return m.broke(ctx, c, ctx.Err())
 	}
+	defer func() { <-d.turn }()
 	if failure := m.failure.Load(); failure != nil {
 		return *failure
 	}
@@ -185,9 +209,12 @@ func (m *model) carrier(c *call) driver.Messenger {
 
 func (m *model) send(ctx context.Context, c *call, data []byte, to int) error {
 	return m.message(ctx, c, to, func(d *direction) error {
-		d.envelope[0] = envelopeOf(c, len(data))
-		err := m.messenger.Send(ctx, view[byte](d.envelope[:]), to)
-		if err == nil && len(data) > 0 {
+		l := &d.letter[0]
+		if *l = (letter{envelope: envelopeOf(c, len(data))}); l.encloses() {
+			copy(l.enclosed[:], data)
+		}
+		err := m.messenger.Send(ctx, view[byte](d.letter[:]), to)
+		if err == nil && !l.encloses() {
 			err = m.carrier(c).Send(ctx, data, to)
 		}
 		return d.count(len(data), err)
@@ -198,11 +225,11 @@ func (m *model) send(ctx context.Context, c *call, data []byte, to int) error {
 func (m *model) recv(ctx context.Context, c *call, buf []byte, from int) ([]byte, error) {
 	err := m.message(ctx, c, from, func(d *direction) error {
 		if !d.unread {
-			if err := m.messenger.Recv(ctx, view[byte](d.envelope[:]), from); err != nil {
+			if err := m.messenger.Recv(ctx, view[byte](d.letter[:]), from); err != nil {
 				return err
 			}
 		}
-		got, want := d.envelope[0], envelopeOf(c, len(buf))
+		got, want := &d.letter[0], envelopeOf(c, len(buf))
 		if c.count == absent {
 			want.size = got.size
 		}
@@ -210,7 +237,7 @@ func (m *model) recv(ctx context.Context, c *call, buf []byte, from int) ([]byte
 		if d.unread = field != ""; d.unread {
 			return &MismatchError{
 				Field: field, Ranks: []int{min(from, m.rank), max(from, m.rank)},
-				Calls: fmt.Sprintf("rank %d sent %v; rank %d expects %v", from, got, m.rank, want),
+				Calls: fmt.Sprintf("rank %d sent %v; rank %d expects %v", from, got.envelope, m.rank, want),
 			}
 		}
 		if got.size == 0 {
@@ -218,6 +245,9 @@ func (m *model) recv(ctx context.Context, c *call, buf []byte, from int) ([]byte
 		}
 		if c.count == absent {
 			buf = make([]byte, got.size)
+		}
+		if got.encloses() {
+			return d.count(copy(buf, got.enclosed[:]), nil)
 		}
 		return d.count(len(buf), m.carrier(c).Recv(ctx, buf, from))
 	})

@@ -193,7 +193,7 @@ func TestSendBuffersOnlyWhatEveryBackendDoes(t *testing.T) {
 	for _, c := range []struct {
 		messages, bytes int
 		waits           bool
-	}{{8, 512, false}, {9, 1, true}, {1, 8 << 10, true}} {
+	}{{8, 512, false}, {9, 65, true}, {16, 64, false}, {17, 1, true}, {1, 8 << 10, true}} { // up to 64 bytes travel in their envelope
 		require.NoError(t, run(t, 2, func(ctx context.Context, m model) error {
 			start := time.Now()
 			for i := range c.messages {

@@ -61,7 +61,8 @@ func eagerMessages(r *rank) {
 func streamOfMessages(r *rank, next, previous int) {
 	r.step("a ring of messages beside collectives")
 	lengths := float32s.lengths(r)
-	lengths = slices.Concat(lengths, []int{float32s.count(vast / 2)}, lengths)
+	seams := []int{16, 17, 1004, 1005, 2048, 2049} // where a message starts to travel in another way
+	lengths = slices.Concat(lengths, seams, []int{float32s.count(vast / 2)}, lengths)
 	sent := r.beside(func(r *rank) {
 		for i, n := range lengths {
 			xs := float32s.noise(r, n, r.me, i)
