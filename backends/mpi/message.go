@@ -121,9 +121,11 @@ func (c *conn) take(ctx context.Context, buf []byte, from int, l lane) error {
 	if hook.IsIdle(ctx) {
 		w = waiter{}
 	}
-	err := await(w,
-		func() (bool, error) { return r.Probe(c.comm, from, l.tag()) },
-		func() error { return c.messageFault(ctx, from, l) })
+	guard := func() error { return c.messageFault(ctx, from, l) }
+	if len(buf) <= libmpi.PairSize {
+		return c.takeCopy(r, w, guard, buf, from, l)
+	}
+	err := await(w, func() (bool, error) { return r.Probe(c.comm, from, l.tag()) }, guard)
 	if err == nil {
 		err = r.Recv(c.comm, buf, from, l.tag())
 	}
@@ -133,6 +135,41 @@ func (c *conn) take(ctx context.Context, buf []byte, from int, l lane) error {
 	}
 	c.peers[from].taken[l]++
 	return c.finish(ctx, r, from, false)
+}
+
+// takeCopy is take for a message that MPI sends at once. Waiting in a receive,
+// on r's own memory, takes half as long as probing first.
+func (c *conn) takeCopy(r *libmpi.Request, w waiter, guard func() error, buf []byte, from int, l lane) error {
+	got, err := r.RecvCopy(c.comm, len(buf), from, l.tag())
+	if err != nil {
+		r.Release()
+		return err
+	}
+	if err = await(w, r.Test, guard); err != nil && c.withdraw(r) {
+		r.Release()
+		return err
+	}
+	c.peers[from].taken[l]++
+	if r.Active() {
+		return c.locked(func() error {
+			c.leaveRunning(r, from)
+			return err
+		})
+	}
+	copy(buf, got)
+	r.Release()
+	return nil
+}
+
+// withdraw reports whether a receive has ended without taking a message.
+func (c *conn) withdraw(r *libmpi.Request) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), graceTime)
+	defer cancel()
+	if r.Cancel() != nil || await(c.patient(), r.Test, ctx.Err) != nil {
+		return false
+	}
+	cancelled, err := r.Cancelled()
+	return cancelled || err != nil
 }
 
 // finish waits for an operation on the caller's memory, and releases r. After a

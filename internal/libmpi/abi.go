@@ -134,6 +134,7 @@ const (
 	fnTest
 	fnTestall
 	fnCancel
+	fnTestCancelled
 	fnCommSplit
 	fnCommSplitType
 
@@ -166,7 +167,7 @@ const (
 var functionNames = [nFunctions]string{
 	"Init_thread", "Initialized", "Finalize", "Finalized", "Query_thread", "Get_library_version", "Error_string",
 	"Comm_rank", "Comm_size", "Comm_test_inter", "Comm_free", "Comm_get_errhandler", "Comm_set_errhandler", "Errhandler_free",
-	"Isend", "Irecv", "Iprobe", "Get_count", "Test", "Testall", "Cancel", "Comm_split", "Comm_split_type",
+	"Isend", "Irecv", "Iprobe", "Get_count", "Test", "Testall", "Cancel", "Test_cancelled", "Comm_split", "Comm_split_type",
 	"Comm_dup", "Comm_idup", "Barrier", "Ibarrier", "Bcast", "Ibcast", "Allreduce", "Iallreduce", "Reduce", "Ireduce",
 	"Reduce_scatter", "Ireduce_scatter", "Reduce_scatter_block", "Ireduce_scatter_block",
 	"Allgather", "Iallgather", "Allgatherv", "Iallgatherv", "Alltoall", "Ialltoall", "Alltoallv", "Ialltoallv",

@@ -3,6 +3,7 @@ package libmpi
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"unsafe"
 
@@ -17,7 +18,7 @@ type Request struct {
 	lib     *Library
 	active  bool
 	pinners [2]runtime.Pinner // for buffers and for layouts; one allocates beyond five pointers
-	kept    []byte            // for SendCopy
+	kept    []byte            // for SendCopy and RecvCopy
 	args    [10]uintptr
 
 	// MPI writes these. A handle of 4 bytes lies in the low half of a word.
@@ -144,6 +145,12 @@ func (r *Request) Recv(comm Comm, buf []byte, from, tag int) error {
 	return r.message(fnIrecv, comm, buf, from, tag)
 }
 
+// RecvCopy starts receiving n bytes into r's own memory, and returns that. It is valid until Release.
+func (r *Request) RecvCopy(comm Comm, n, from, tag int) ([]byte, error) {
+	r.kept = slices.Grow(r.kept[:0], n)[:n]
+	return r.kept, r.Recv(comm, r.kept, from, tag)
+}
+
 func (r *Request) message(f function, comm Comm, buf []byte, peer, tag int) error {
 	return r.begun(r.call(f, r.buffer(buf), uintptr(len(buf)), r.lib.byte, uintptr(peer), uintptr(tag), uintptr(comm), address(&r.handle)))
 }
@@ -154,12 +161,21 @@ func (r *Request) Test() (done bool, err error) {
 	if !r.active {
 		return true, nil
 	}
-	if err := r.call(fnTest, address(&r.handle), address(&r.number), r.lib.statusIgnore); err != nil || r.number == 0 {
+	if err := r.call(fnTest, address(&r.handle), address(&r.number), address(&r.status)); err != nil || r.number == 0 {
 		return false, err
 	}
 	r.active = false
 	r.unpin()
 	return true, nil
+}
+
+// Cancel asks MPI to withdraw a receive, which it does unless a message has matched. Test then sees it end.
+func (r *Request) Cancel() error { return r.call(fnCancel, address(&r.handle)) }
+
+// Cancelled reports whether the operation that Test has just seen end was withdrawn.
+func (r *Request) Cancelled() (bool, error) {
+	err := r.call(fnTestCancelled, address(&r.status), address(&r.number))
+	return err == nil && r.number != 0, err
 }
 
 // Probe lets MPI work, and reports whether a message has arrived.
