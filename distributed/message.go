@@ -118,9 +118,9 @@ func (e envelope) String() string {
 type channel struct{ out, in direction }
 
 type direction struct {
-	turn     chan struct{} // holds a token while a call uses the direction
-	letter   [1]letter
-	unread   bool // the envelope was received, and its message refused
+	turn   chan struct{} // holds a token while a call uses the direction
+	letter [1]letter
+	unread bool // the envelope was received, and its message refused
 
 	messages, bytes atomic.Int64
 	seen            sighting // model.mu guards it
