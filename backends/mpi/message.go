@@ -145,7 +145,12 @@ func (c *conn) takeCopy(r *libmpi.Request, w waiter, guard func() error, buf []b
 		r.Release()
 		return err
 	}
-	if err = await(w, r.Test, guard); err != nil && c.withdraw(r) {
+	var fault error // an error of Test leaves no request to cancel
+	err = await(w, r.Test, func() error {
+		fault = guard()
+		return fault
+	})
+	if fault != nil && c.withdraw(r) {
 		r.Release()
 		return err
 	}
@@ -161,7 +166,8 @@ func (c *conn) takeCopy(r *libmpi.Request, w waiter, guard func() error, buf []b
 	return nil
 }
 
-// withdraw reports whether a receive has ended without taking a message.
+// withdraw reports whether a receive has ended without taking a message. Cancelling
+// is local, so one that is still under way after graceTime has matched a message.
 func (c *conn) withdraw(r *libmpi.Request) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), graceTime)
 	defer cancel()
