@@ -38,7 +38,7 @@ func TestFramesAreBounded(t *testing.T) {
 	assert.ErrorContains(t, Write(io.Discard, strings.Repeat("x", maxBody)), "over the limit")
 	_, err := Read[message](bytes.NewReader(header(maxBody + 1)))
 	assert.ErrorContains(t, err, "over the limit")
-	_, err = Read[message](strings.NewReader("\x02\x00\x00\x00\x02{}"))
+	_, err = Read[message](bytes.NewReader([]byte{version + 1, 0, 0, 0, 2, '{', '}'}))
 	assert.ErrorIs(t, err, ErrVersion)
 
 	var before, after runtime.MemStats
