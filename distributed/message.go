@@ -240,10 +240,7 @@ func (m *model) recv(ctx context.Context, c *call, buf []byte, from int) ([]byte
 				Calls: fmt.Sprintf("rank %d sent %v; rank %d expects %v", from, got.envelope, m.rank, want),
 			}
 		}
-		if got.size == 0 {
-			return d.count(0, nil)
-		}
-		if c.count == absent {
+		if c.count == absent && got.size > 0 {
 			buf = make([]byte, got.size)
 		}
 		if got.encloses() {
