@@ -97,11 +97,15 @@ type batches struct {
 	size  int
 	order []int
 	next  int
+	x     *tensors.Tensor // the last batch's images, whose memory the next one takes
 }
 
 func (b *batches) Name() string { return "Fashion-MNIST" }
 
 func (b *batches) Reset() { b.next = 0 }
+
+// IsOwnershipTransferred tells the reader not to free a batch.
+func (b *batches) IsOwnershipTransferred() bool { return false }
 
 func (b *batches) Yield() (spec any, inputs, labels []*tensors.Tensor, err error) {
 	rows := b.order[b.next:][:min(b.size, len(b.order)-b.next)]
@@ -109,12 +113,15 @@ func (b *batches) Yield() (spec any, inputs, labels []*tensors.Tensor, err error
 		return nil, nil, nil, io.EOF
 	}
 	b.next += len(rows)
-	x, y := tensors.FromShape(shapes.Make(dtypes.Uint8, len(rows), pixels)), make([]int32, len(rows))
-	err = tensors.MutableFlatData(x, func(data []uint8) {
+	if b.x == nil || b.x.Size() != len(rows)*pixels {
+		b.x = tensors.FromShape(shapes.Make(dtypes.Uint8, len(rows), pixels))
+	}
+	y := make([]int32, len(rows))
+	err = tensors.MutableFlatData(b.x, func(data []uint8) {
 		for i, row := range rows {
 			copy(data[i*pixels:], b.set.pixels[row*pixels:][:pixels])
 			y[i] = int32(b.set.labels[row])
 		}
 	})
-	return nil, []*tensors.Tensor{x}, []*tensors.Tensor{tensors.FromFlatDataAndDimensions(y, len(rows), 1)}, err
+	return nil, []*tensors.Tensor{b.x}, []*tensors.Tensor{tensors.FromFlatDataAndDimensions(y, len(rows), 1)}, err
 }
