@@ -101,6 +101,7 @@ func TestInitNeverFallsBack(t *testing.T) {
 		"KOLO_PEER_TIMEOUT=30":               `KOLO_PEER_TIMEOUT="30": want a duration with a unit`,
 		"KOLO_PEER_TIMEOUT=0":                "must be at least",
 		"KOLO_COLLECTIVE_TIMEOUT=-1s":        "KOLO_COLLECTIVE_TIMEOUT",
+		"KOLO_STAY_AWAKE=1s":                 "the time to stay awake is 1s, and must be from 0 to 100ms",
 		"KOLO_SHM=maybe":                     "want 1 or 0",
 		"KOLO_LOG_LEVEL=loud":                "want debug, info, warn or error",
 	} {
@@ -116,7 +117,7 @@ func TestInitNeverFallsBack(t *testing.T) {
 }
 
 func TestOptionsOverrideTheEnvironment(t *testing.T) {
-	setenv(t, underKolo+"KOLO_SHM=0 KOLO_CHECK=0 KOLO_PEER_TIMEOUT=5s KOLO_COLLECTIVE_TIMEOUT=6s "+
+	setenv(t, underKolo+"KOLO_SHM=0 KOLO_CHECK=0 KOLO_PEER_TIMEOUT=5s KOLO_COLLECTIVE_TIMEOUT=6s KOLO_STAY_AWAKE=9ms "+
 		"KOLO_START_TIMEOUT=7s KOLO_STALL_WARNING=8s KOLO_HOST=a KOLO_RENDEZVOUS=a:1 KOLO_SECRET=s KOLO_LAUNCHER=kolo")
 	given := withBackends(t, "tcp")
 	m, err := Init(t.Context())
@@ -125,16 +126,16 @@ func TestOptionsOverrideTheEnvironment(t *testing.T) {
 	assert.Equal(t, driver.Config{
 		Job:         driver.Job{Launcher: "kolo", Rank: 1, Size: 4, Host: "a", Rendezvous: "a:1", Hosted: true, Secret: "s"},
 		PeerTimeout: 5 * time.Second, CollectiveTimeout: 6 * time.Second, StartTimeout: 7 * time.Second, StallWarning: 8 * time.Second,
-		Logger: given.Logger,
+		StayAwake: 9 * time.Millisecond, Logger: given.Logger,
 	}, *given)
 
 	m, err = Init(t.Context(), WithSharedMemory(true), WithCheck(true), WithPeerTimeout(time.Minute), WithCollectiveTimeout(0),
-		WithStartTimeout(time.Hour), WithStallWarning(time.Second), WithHost("b"), WithJob(2, 3, "b:2", "t"))
+		WithStartTimeout(time.Hour), WithStallWarning(time.Second), WithStayAwake(time.Millisecond), WithHost("b"), WithJob(2, 3, "b:2", "t"))
 	require.NoError(t, err)
 	assert.True(t, m.core().check)
 	assert.Equal(t, driver.Config{
 		Job:   driver.Job{Launcher: "WithJob", Rank: 2, Size: 3, Host: "b", Rendezvous: "b:2", Secret: "t"},
 		Check: true, SharedMemory: true, PeerTimeout: time.Minute, StartTimeout: time.Hour, StallWarning: time.Second,
-		Logger: given.Logger,
+		StayAwake: time.Millisecond, Logger: given.Logger,
 	}, *given)
 }

@@ -48,6 +48,10 @@ func WithCollectiveTimeout(d time.Duration) Option {
 	return func(c *config) { c.CollectiveTimeout = d }
 }
 
+// WithStayAwake has a tcp rank with a core of its own wait for d, at most 100 ms, before
+// it sleeps, as KOLO_STAY_AWAKE does. That keeps the core busy, and saves the time to wake it.
+func WithStayAwake(d time.Duration) Option { return func(c *config) { c.StayAwake = d } }
+
 // WithLogLevel sets the lowest level that is logged, as KOLO_LOG_LEVEL does.
 func WithLogLevel(level slog.Level) Option { return func(c *config) { c.LogLevel = level } }
 
@@ -128,6 +132,9 @@ func WithPortRange(first, last int) Option {
 // minPeerTimeout keeps a typing slip such as 30ms for 30s from killing healthy jobs.
 const minPeerTimeout = 100 * time.Millisecond
 
+// maxStayAwake bounds how late a rank learns of a failure, for which it looks only before it sleeps.
+const maxStayAwake = 100 * time.Millisecond
+
 func configure(opts []Option) (config, error) {
 	s, err := settings.Read()
 	if err != nil {
@@ -144,6 +151,9 @@ func configure(opts []Option) (config, error) {
 	}
 	if d := min(c.StartTimeout, c.StallWarning, c.CollectiveTimeout); d < 0 {
 		return c, invalid("a timeout is negative: %v", d)
+	}
+	if c.StayAwake < 0 || c.StayAwake > maxStayAwake {
+		return c, invalid("the time to stay awake is %v, and must be from 0 to %v", c.StayAwake, maxStayAwake)
 	}
 	if err := netaddr.Validate(c.Network); err != nil {
 		return c, invalid("%w", err)

@@ -46,7 +46,7 @@ func FuzzCard(f *testing.F) {
 		if json.Unmarshal(text, &c) != nil {
 			return
 		}
-		require.Positive(t, patienceFor([]card{c, c, {}}, 0).Yield)
+		require.Positive(t, patienceFor([]card{c, c, {}}, 0, 0).Yield)
 		text, err := json.Marshal(c)
 		require.NoError(t, err)
 		require.NoError(t, json.Unmarshal(text, &again))

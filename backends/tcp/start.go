@@ -67,7 +67,7 @@ func (j *job) start(ctx context.Context) (world *conn, err error) {
 	if j.poller, err = link.NewPoller(); err != nil {
 		return nil, err
 	}
-	j.patience = patienceFor(j.cards, j.rank)
+	j.patience = patienceFor(j.cards, j.rank, j.cfg.StayAwake)
 	j.startControl()
 	hosts := make([]string, len(j.cards))
 	for rank, c := range j.cards {
@@ -155,24 +155,4 @@ func (j *job) listenLocally(own *card) {
 		return
 	}
 	j.listeners, own.LocalAddr = append(j.listeners, l), l.Addr().String()
-}
-
-// patienceFor decides how a rank waits. It spins only with a core of its own,
-// and otherwise offers its core at once to the rank that it may be waiting for.
-func patienceFor(cards []card, rank int) link.Patience {
-	claims, inProcess := make([]cores.Claim, len(cards)), 0
-	for i, c := range cards {
-		claims[i] = c.Cores
-		if c.Process == process {
-			inProcess++
-		}
-	}
-	p := link.Patience{Spin: 20 * time.Microsecond, Yield: 500 * time.Microsecond}
-	if inProcess > 1 {
-		return link.Patience{Yield: 50 * time.Microsecond, Goroutines: true}
-	}
-	if cores.Oversubscribed(claims[rank], claims) {
-		p.Spin = 0
-	}
-	return p
 }

@@ -25,6 +25,7 @@ type Config struct {
 	PeerTimeout       time.Duration // silence after which a rank counts as lost
 	StallWarning      time.Duration // wait in one call after which the absent ranks are logged
 	CollectiveTimeout time.Duration // longest wait in one call for absent ranks; 0 is no limit
+	StayAwake         time.Duration // least wait before a rank with a core of its own sleeps
 
 	MPILibrary, NCCLLibrary, CUDALibrary string // the library to load; empty to search
 

@@ -172,3 +172,14 @@ func TestAWaitEndsWithItsContextOrGuard(t *testing.T) {
 		require.ErrorIs(t, b.Recv(make([]byte, 1)), b.guard)
 	})
 }
+
+func TestAWaitThatStaysAwakeEndsWithItsContext(t *testing.T) {
+	eachKind(t, func(t *testing.T, a, _ *end) {
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Millisecond)
+		defer cancel()
+		a.guard = errors.New("it went to sleep")
+		a.w.SetPatience(Patience{Yield: 20 * time.Second})
+		a.w.Begin(ctx)
+		require.ErrorIs(t, a.Recv(make([]byte, 1)), context.DeadlineExceeded)
+	})
+}

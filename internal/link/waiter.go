@@ -101,6 +101,8 @@ func (w *Waiter) wait(c condition) error {
 		case waited < w.patience.Spin:
 		case waited >= w.patience.Yield:
 			return w.sleep(c)
+		case w.ctx.Err() != nil:
+			return w.ctx.Err()
 		case w.patience.Goroutines:
 			runtime.Gosched()
 		default:

@@ -63,6 +63,7 @@ func Read() (Settings, error) {
 		read("KOLO_PEER_TIMEOUT", &s.PeerTimeout, parseDuration),
 		read("KOLO_STALL_WARNING", &s.StallWarning, parseDuration),
 		read("KOLO_COLLECTIVE_TIMEOUT", &s.CollectiveTimeout, parseDuration),
+		read("KOLO_STAY_AWAKE", &s.StayAwake, parseDuration),
 		read("KOLO_LOG_LEVEL", &s.LogLevel, parseLevel),
 	)
 	return s, err

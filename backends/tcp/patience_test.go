@@ -1,0 +1,29 @@
+package tcp
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/kolo-go/kolo/internal/cores"
+)
+
+func TestOnlyARankWithItsOwnCoreStaysAwake(t *testing.T) {
+	const long = 50 * time.Millisecond
+	on := func(process string, cpu int) card {
+		return card{Process: process, Cores: cores.Claim{CPUs: []int{cpu}}}
+	}
+
+	apart := []card{on(process, 0), on("other", 1)}
+	usual := patienceFor(apart, 0, 0)
+	assert.Less(t, usual.Yield, time.Millisecond)
+	assert.Equal(t, long, patienceFor(apart, 0, long).Yield)
+	assert.Equal(t, usual, patienceFor(apart, 0, time.Microsecond))
+
+	for name, peer := range map[string]card{"one core": on("other", 0), "one process": on(process, 1)} {
+		p := patienceFor([]card{on(process, 0), peer}, 0, long)
+		assert.Less(t, p.Yield, time.Millisecond, name)
+		assert.Zero(t, p.Spin, name)
+	}
+}
