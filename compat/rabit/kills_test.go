@@ -87,6 +87,12 @@ type roster struct {
 	ended    bool
 }
 
+func newRoster(size int) *roster {
+	r := &roster{pids: make([]int, size), training: make([]bool, size)}
+	r.changed = sync.NewCond(&r.mu)
+	return r
+}
+
 func (r *roster) follow(output io.Reader) {
 	for lines := bufio.NewScanner(output); lines.Scan(); {
 		var event string
@@ -128,6 +134,18 @@ func (r *roster) kill(rank int) (killed bool) {
 	return killed
 }
 
+// killAtOnce freezes the ranks first, so that none can help another's replacement.
+func (r *roster) killAtOnce(ranks ...int) bool {
+	r.update(func() {
+		for _, rank := range ranks {
+			if r.pids[rank] != 0 {
+				_ = syscall.Kill(r.pids[rank], syscall.SIGSTOP) // kill reports a failure
+			}
+		}
+	})
+	return !slices.ContainsFunc(ranks, func(rank int) bool { return !r.kill(rank) })
+}
+
 // TestRandomKills kills workers from outside, as many times as KOLO_TEST_KILLS says. One
 // kill in three is followed by another during the recovery, which two replicas survive.
 func TestRandomKills(t *testing.T) {
@@ -138,10 +156,47 @@ func TestRandomKills(t *testing.T) {
 		kills, err = strconv.Atoi(text)
 		require.NoError(t, err)
 	}
+	var pauses []time.Duration
+	done := 0
+	versions := survives(t, size, kills, nil, func(r *roster) {
+		for done < kills && r.await() {
+			time.Sleep(rand.N(20 * time.Millisecond))
+			began := time.Now()
+			if r.kill(rand.N(size)) {
+				done++
+			}
+			if done < kills && rand.N(3) == 0 {
+				time.Sleep(rand.N(20 * time.Millisecond))
+				if r.kill(rand.N(size)) {
+					done++
+				}
+			}
+			r.await()
+			pauses = append(pauses, time.Since(began))
+		}
+	})
+	require.Equal(t, kills, done)
+	slices.Sort(pauses)
+	t.Logf("%d kills in %d versions; from a kill to the next checkpoint: median %v, worst %v",
+		done, versions, pauses[len(pauses)/2], pauses[len(pauses)-1])
+}
+
+func TestAHostDiesWithAllItsRanks(t *testing.T) {
+	hosts := []string{"a", "a", "a", "a", "b"}
+	survives(t, len(hosts), 5, onHosts(hosts), func(r *roster) {
+		assert.True(t, r.await() && r.killAtOnce(0, 1, 2, 3) && r.await() && r.killAtOnce(4) && r.await())
+	})
+}
+
+func onHosts(hosts []string) spawn.Option {
+	return spawn.WithRankEnv(func(rank int) []string { return []string{"KOLO_HOST=" + hosts[rank]} })
+}
+
+// survives has trainers run for as long as harm does, and end as if nothing had failed. It returns how many versions they made.
+func survives(t *testing.T, size, kills int, layout spawn.Option, harm func(*roster)) (versions int) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute+time.Duration(kills)*5*time.Second)
 	defer cancel()
-	r := &roster{pids: make([]int, size), training: make([]bool, size)}
-	r.changed = sync.NewCond(&r.mu)
+	r := newRoster(size)
 	output, stdout := io.Pipe()
 	job := training{StopFile: filepath.Join(t.TempDir(), "stop")}
 	var results []spawn.Result[trained]
@@ -150,40 +205,27 @@ func TestRandomKills(t *testing.T) {
 	running.Go(func() { r.follow(output) })
 	running.Go(func() {
 		defer stdout.Close() //nolint:errcheck // a pipe's cannot fail
-		results, err = trainer.Run(ctx, size, job, spawn.WithMaxRespawns(kills), spawn.WithTags(false),
+		results, err = trainer.Run(ctx, size, job, layout, spawn.WithMaxRespawns(kills), spawn.WithTags(false),
 			spawn.WithOutput(stdout, nil), spawn.WithEnv("GORACE=atexit_sleep_ms=0"))
 	})
-
-	var pauses []time.Duration
-	done := 0
-	for done < kills && r.await() {
-		time.Sleep(rand.N(20 * time.Millisecond))
-		began := time.Now()
-		if r.kill(rand.N(size)) {
-			done++
-		}
-		if done < kills && rand.N(3) == 0 {
-			time.Sleep(rand.N(20 * time.Millisecond))
-			if r.kill(rand.N(size)) {
-				done++
-			}
-		}
-		r.await()
-		pauses = append(pauses, time.Since(began))
-	}
+	harm(r)
 	assert.NoError(t, os.WriteFile(job.StopFile, nil, 0o600))
 	running.Wait()
 	require.NoError(t, err)
-	require.Equal(t, kills, done)
+	var got []trained
+	for _, result := range results {
+		got = append(got, result.Value)
+	}
+	assertFaultFree(ctx, t, got, layout)
+	return got[0].Versions
+}
 
-	faultFree, err := trainer.Run(ctx, size, training{Versions: results[0].Value.Versions}, spawn.WithOutput(nil, nil), spawn.WithEnv("GORACE=atexit_sleep_ms=0"))
+// assertFaultFree compares each rank's result with that of as many versions in which nothing fails.
+func assertFaultFree(ctx context.Context, t *testing.T, got []trained, layout spawn.Option) {
+	faultFree, err := trainer.Run(ctx, len(got), training{Versions: got[0].Versions}, layout, spawn.WithOutput(nil, nil), spawn.WithEnv("GORACE=atexit_sleep_ms=0"))
 	require.NoError(t, err)
 	for rank, want := range faultFree {
-		got := results[rank].Value
-		assert.True(t, slices.Equal(want.Value.Weights, got.Weights), "the weights of rank %d differ", rank)
-		assert.InDelta(t, want.Value.Local, got.Local, 0)
+		assert.True(t, slices.Equal(want.Value.Weights, got[rank].Weights), "the weights of rank %d differ", rank)
+		assert.InDelta(t, want.Value.Local, got[rank].Local, 0)
 	}
-	slices.Sort(pauses)
-	t.Logf("%d kills in %d versions; from a kill to the next checkpoint: median %v, worst %v",
-		done, results[0].Value.Versions, pauses[len(pauses)/2], pauses[len(pauses)-1])
 }

@@ -3,9 +3,11 @@ package replay
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/groups"
 )
 
 // progress is what a rank tells the others in a new world.
@@ -17,7 +19,9 @@ type progress struct {
 	Kept      int  // and what is left of that after a checkpoint
 	Saving    bool // it is in the call that saves the next version
 	Overtaken bool // its checkpoint is lazy, and the model has moved on to the next version
-	Replicas  int  // of each local model, or absent if the checkpoint has none
+	Replicas  int  // how many other ranks are to hold each local model
+
+	Holds, HoldsNext []int // whose local models it has, of its version and of the one that it is saving
 }
 
 func (e *Engine) progress() progress {
@@ -25,10 +29,10 @@ func (e *Engine) progress() progress {
 		Informed: e.informed, Original: e.config.Original == nil || e.config.Original(),
 		Version: e.saved.version, Calls: len(e.journal.entries), Kept: e.journal.kept,
 		Saving: e.pending != nil, Overtaken: e.pending != nil && e.saved.lazy != nil,
-		Replicas: len(e.saved.locals) - 1,
+		Replicas: e.replicas(), Holds: e.saved.owners(),
 	}
 	if s.Saving {
-		s.Replicas = len(e.pending.locals) - 1
+		s.HoldsNext = e.pending.owners()
 	}
 	return s
 }
@@ -36,7 +40,6 @@ func (e *Engine) progress() progress {
 // plan is how the ranks catch up. Each works out the same one, from all their progress.
 type plan struct {
 	version   int
-	replicas  int // as in progress
 	transfers []transfer
 }
 
@@ -44,8 +47,7 @@ type plan struct {
 type transfer struct {
 	from, to int
 	part     part
-	at       int // the first entry, or the local model's place among the sender's
-	into     int // its place among the receiver's
+	at       int // the first entry, or the local model's owner
 }
 
 type part int
@@ -72,10 +74,7 @@ func (e *Engine) catchUp(ctx context.Context) error {
 		e.commit()
 	}
 	var entries []entry
-	got := checkpoint{version: p.version}
-	if p.replicas != absent {
-		got.locals = make([][]byte, 1+p.replicas)
-	}
+	got := checkpoint{version: p.version, locals: map[int][]byte{}}
 	for _, t := range p.transfers {
 		switch {
 		case t.from == e.rank:
@@ -86,7 +85,7 @@ func (e *Engine) catchUp(ctx context.Context) error {
 		case t.part == partGlobal:
 			got.global, err = distributed.RecvObject[[]byte](ctx, e.world, t.from)
 		default:
-			got.locals[t.into], err = distributed.RecvObject[[]byte](ctx, e.world, t.from)
+			got.locals[t.at], err = distributed.RecvObject[[]byte](ctx, e.world, t.from)
 		}
 		if err != nil {
 			return err
@@ -98,6 +97,7 @@ func (e *Engine) catchUp(ctx context.Context) error {
 	if !e.informed {
 		e.informed, e.saved = true, got
 	}
+	maps.Copy(e.saved.locals, got.locals)
 	return nil
 }
 
@@ -120,7 +120,7 @@ func (e *Engine) give(ctx context.Context, t transfer) error {
 
 // plan chooses the version to go on from, and who sends what. It updates the progress to that version.
 func (e *Engine) plan(all []progress) (plan, error) {
-	p := plan{replicas: absent}
+	var p plan
 	if !slices.ContainsFunc(all, func(s progress) bool { return s.Informed }) {
 		if slices.ContainsFunc(all, func(s progress) bool { return s.Original }) {
 			return p, nil // the job has not begun
@@ -146,45 +146,49 @@ func (e *Engine) plan(all []progress) (plan, error) {
 			if !s.Saving || s.Version+1 < p.version {
 				return p, fmt.Errorf("%w: rank %d is within version %d, and others have reached %d", ErrLost, r, s.Version, p.version)
 			}
-			s.Version, s.Calls, s.Overtaken = p.version, s.Kept, false
+			s.Version, s.Calls, s.Overtaken, s.Holds = p.version, s.Kept, false, s.HoldsNext
 		}
 		if furthest == absent || s.Calls > all[furthest].Calls {
 			furthest = r
 		}
 	}
-	if p.version > 0 {
-		p.replicas = all[furthest].Replicas
-	}
 	for r, s := range all {
 		if s.Calls < all[furthest].Calls {
 			p.transfers = append(p.transfers, transfer{from: furthest, to: r, part: partEntries, at: s.Calls})
 		}
-		if s.Informed || p.version == 0 {
-			continue
-		}
-		p.transfers = append(p.transfers, transfer{from: slices.IndexFunc(all, hasGlobal), to: r, part: partGlobal})
-		for d := 0; d <= p.replicas; d++ {
-			t, err := e.findLocal(all, p, e.before(r, d))
-			if err != nil {
-				return p, err
-			}
-			t.to, t.into = r, d
-			p.transfers = append(p.transfers, t)
+		if !s.Informed && p.version > 0 {
+			p.transfers = append(p.transfers, transfer{from: slices.IndexFunc(all, hasGlobal), to: r, part: partGlobal})
 		}
 	}
-	return p, nil
+	if len(all[furthest].Holds) == 0 {
+		return p, nil
+	}
+	return p, p.addLocals(all, e.world.Topology(), all[furthest].Replicas)
 }
 
-// findLocal returns a transfer from the nearest rank that holds a rank's local model.
-func (e *Engine) findLocal(all []progress, p plan, owner int) (transfer, error) {
+// addLocals gives each new rank its local model, and puts the replicas where this world's hosts
+// call for them. So a survivor may get some too, if a rank has come back on another host.
+func (p *plan) addLocals(all []progress, layout groups.Topology, count int) error {
+	source := map[int]int{} // for each owner, a rank that has its model
 	var dead []int
-	for d := 0; d <= p.replicas; d++ {
-		holder := e.before(owner, -d)
-		if all[holder].Informed {
-			return transfer{from: holder, part: partLocal, at: d}, nil
+	var wanted []replica
+	for r, s := range all {
+		for _, owner := range s.Holds {
+			source[owner] = r
 		}
-		dead = append(dead, holder)
+		if !s.Informed {
+			dead, wanted = append(dead, r), append(wanted, replica{r, r})
+		}
 	}
-	return transfer{}, fmt.Errorf("%w: ranks %v died with every copy of rank %d's local model of version %d (rabit_local_replica is %d)",
-		ErrLost, dead, owner, p.version, p.replicas)
+	for _, w := range append(wanted, place(layout, count)...) {
+		from, held := source[w.owner]
+		if !held {
+			return fmt.Errorf("%w: ranks %v died with every copy of rank %d's local model of version %d (rabit_local_replica is %d)",
+				ErrLost, dead, w.owner, p.version, count)
+		}
+		if !slices.Contains(all[w.holder].Holds, w.owner) {
+			p.transfers = append(p.transfers, transfer{from: from, to: w.holder, part: partLocal, at: w.owner})
+		}
+	}
+	return nil
 }

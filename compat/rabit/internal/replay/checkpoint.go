@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -95,14 +96,14 @@ type checkpoint struct {
 	version int
 	global  []byte
 	lazy    func() ([]byte, error) // encodes the global model, if that is yet to be done
-	locals  [][]byte               // this rank's, then those of the ranks before it on the ring; nil if there are none
+	locals  map[int][]byte         // by owner: this rank's and its replicas of others; empty if there are none
 }
+
+// owners returns the ranks whose local models it holds.
+func (c *checkpoint) owners() []int { return slices.Sorted(maps.Keys(c.locals)) }
 
 // replicas returns how many other ranks hold a local model.
 func (e *Engine) replicas() int { return min(e.config.Replicas, e.size-1) }
-
-// before returns the rank that is d places before a rank on the ring, or after it if d is negative.
-func (e *Engine) before(rank, d int) int { return (rank - d + e.size) % e.size }
 
 // Load fills the models from the job's latest checkpoint, and returns its version.
 // At version 0 it leaves them alone.
@@ -124,8 +125,8 @@ func (e *Engine) Load(ctx context.Context, global, local Model) (version int, er
 			return err
 		}
 		if e.saved.version > 0 {
-			if err = global.load(e.saved.global); err == nil && e.saved.locals != nil {
-				err = local.load(e.saved.locals[0])
+			if err = global.load(e.saved.global); err == nil && len(e.saved.locals) > 0 {
+				err = local.load(e.saved.locals[e.rank])
 			}
 			if err != nil {
 				return e.fail(ctx, fatal{fmt.Errorf("loading version %d: %w", e.saved.version, err)})
@@ -147,9 +148,9 @@ func (e *Engine) Save(ctx context.Context, global, local Model) (globalBytes, lo
 			}
 		}
 		if c.global, err = global.save(); err == nil && local.name != "" {
-			c.locals = make([][]byte, 1+e.replicas())
-			c.locals[0], err = local.save()
-			localBytes = len(c.locals[0])
+			c.locals = map[int][]byte{}
+			c.locals[e.rank], err = local.save()
+			localBytes = len(c.locals[e.rank])
 		}
 		globalBytes = len(c.global)
 		return err
@@ -214,25 +215,30 @@ const usualReplicaWait = time.Second
 
 // replicate returns once every rank holds the pending checkpoint, with its replicas.
 func (e *Engine) replicate(ctx context.Context) error {
-	locals := e.pending.locals
-	if len(locals) <= 1 {
+	own, hasLocal := e.pending.locals[e.rank]
+	if !hasLocal || len(e.holders) == 0 {
 		return e.barrier(ctx, "CheckPoint")
 	}
+	// What arrived in an earlier world may be from a process that has died since.
+	locals := map[int][]byte{e.rank: own}
+	e.pending.locals = locals
 	tasks, ctx := errgroup.WithContext(ctx)
 	arrived := make(chan struct{})
-	tasks.Go(func() (err error) {
-		for d := 1; d < len(locals) && err == nil; d++ {
-			err = distributed.SendObject(ctx, e.world, locals[0], e.before(e.rank, -d))
+	tasks.Go(func() error {
+		for _, holder := range e.holders {
+			if err := distributed.SendObject(ctx, e.world, own, holder); err != nil {
+				return err
+			}
 		}
-		return err
+		return nil
 	})
 	tasks.Go(func() error {
-		for d := 1; d < len(locals); d++ {
-			replica, err := distributed.RecvObject[[]byte](ctx, e.world, e.before(e.rank, d))
+		for _, owner := range e.owners {
+			replica, err := distributed.RecvObject[[]byte](ctx, e.world, owner)
 			if err != nil {
 				return err
 			}
-			locals[d] = replica
+			locals[owner] = replica
 		}
 		close(arrived)
 		return nil

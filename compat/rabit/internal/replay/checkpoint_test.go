@@ -37,10 +37,11 @@ func savesIn(t *testing.T, rounds int64, e *Engine, save func() error) error {
 		return err
 	}
 	assert.Equal(t, rounds, e.world.Stats().Calls-before)
-	for d, replica := range e.saved.locals {
-		owner := absent
-		assert.NoError(t, decode(replica, &owner))
-		assert.Equal(t, e.before(e.rank, d), owner)
+	assert.ElementsMatch(t, []int{e.rank, (e.rank + 3) % 4, (e.rank + 2) % 4}, e.saved.owners())
+	for owner, replica := range e.saved.locals {
+		got := absent
+		assert.NoError(t, decode(replica, &got))
+		assert.Equal(t, owner, got)
 	}
 	return nil
 }

@@ -63,6 +63,8 @@ type Engine struct {
 	rank, size int
 	host       string
 
+	holders, owners []int // its [partners] in this world, whose hosts may differ from the last one's
+
 	busy       atomic.Bool
 	refused    int         // the latest calls in a row that had bad arguments
 	overlapped atomic.Bool // a call was refused because another was running
@@ -276,6 +278,7 @@ func (e *Engine) resume(ctx context.Context, world distributed.ComputationModel)
 	if !e.config.Respawns {
 		return nil
 	}
+	e.holders, e.owners = partners(place(world.Topology(), e.replicas()), e.rank)
 	return e.catchUp(ctx)
 }
 

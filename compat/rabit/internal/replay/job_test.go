@@ -43,8 +43,9 @@ type job struct {
 	size, replicas int
 	kills          []kill
 	program        func(ctx context.Context, p *process) error
-	replicaWait    time.Duration // for replicas, or 0 for more than any job needs
-	skipVote       bool          // breaks the protocol
+	hostOf         func(rank, attempt int) string // nil for one host
+	replicaWait    time.Duration                  // for replicas, or 0 for more than any job needs
+	skipVote       bool                           // breaks the protocol
 
 	processes sync.WaitGroup
 	mu        sync.Mutex
@@ -114,6 +115,13 @@ func (j *job) spawn(ctx context.Context, rank, attempt int) {
 	})
 }
 
+func (p *process) host() string {
+	if p.hostOf == nil {
+		return "only"
+	}
+	return p.hostOf(p.rank, p.attempt)
+}
+
 func (p *process) live(ctx context.Context) (err error) {
 	p.engine, err = Open(ctx, Config{
 		Membership: p, Respawns: true, Replicas: p.replicas, replicaWait: cmp.Or(p.replicaWait, watchdog),
@@ -176,9 +184,14 @@ func (p *process) die(k *kill) {
 	}
 	p.lostAll = p.lostAll || !slices.Contains(p.holds, true)
 	ring := slices.Concat(p.holds, p.holds)
+	missing := 0
 	for r := range p.size {
-		p.lostLocal = p.lostLocal || !slices.Contains(ring[r:r+1+min(p.replicas, p.size-1)], true)
+		p.lostLocal = p.lostLocal || p.hostOf == nil && !slices.Contains(ring[r:r+1+min(p.replicas, p.size-1)], true)
+		if !p.holds[r] {
+			missing++
+		}
 	}
+	p.lostLocal = p.lostLocal || p.hostOf != nil && missing > p.replicas // wherever the replicas are, fewer leave one
 	if p.world != nil {
 		p.world.broken = true
 		p.world.models[p.rank].Abort(errKilled)
@@ -213,7 +226,11 @@ func (p *process) Join(ctx context.Context) (distributed.ComputationModel, error
 		p.world.broken, p.world = true, nil
 	}
 	if p.joining = append(p.joining, p); len(p.joining) == p.size {
-		models, err := inproc.New(p.size, inproc.WithModelOptions(distributed.WithCheck(false)))
+		hosts := make([]string, p.size)
+		for _, other := range p.joining {
+			hosts[other.rank] = other.host()
+		}
+		models, err := inproc.New(p.size, inproc.WithHosts(hosts...), inproc.WithModelOptions(distributed.WithCheck(false)))
 		if err != nil {
 			return nil, err
 		}

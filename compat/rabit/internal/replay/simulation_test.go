@@ -210,8 +210,9 @@ func TestSimulationCatchesABrokenProtocol(t *testing.T) {
 
 	assert.ErrorIs(t, caught(withLocal, func(g *program) {
 		g.onSaved = func(e *Engine) {
-			if locals := e.saved.locals; locals != nil {
-				locals[1], locals[2] = locals[2], locals[1]
+			if locals := e.saved.locals; len(locals) > 0 {
+				a, b := e.owners[0], e.owners[1]
+				locals[a], locals[b] = locals[b], locals[a]
 			}
 		}
 	}), errWrong, "mixing up the replicas")
