@@ -168,7 +168,7 @@ func (c *config) secretFor(job driver.Job) (string, error) {
 // backendFor returns the backend that suits a launcher, for a program that names none.
 func backendFor(launch env.Launch) string {
 	switch {
-	case launch.MPI && backend.Lookup("mpi") != nil:
+	case backend.Lookup("mpi") != nil && (launch.MPI || launch.Hints.PMI != 0 && backend.Lookup("tcp") == nil):
 		return "mpi"
 	case launch.Size > 1, launch.Launcher != "" && backend.Lookup("tcp") != nil:
 		return "tcp"

@@ -51,6 +51,7 @@ func setenv(t *testing.T, vars string) {
 const (
 	underKolo    = "KOLO_RANK=1 KOLO_WORLD_SIZE=4 "
 	underOpenMPI = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 "
+	underPMI2    = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4 PMI_RANK=1 PMI_SIZE=4 PMI_FD=99 "
 )
 
 func TestInitChoosesTheBackend(t *testing.T) {
@@ -68,6 +69,9 @@ func TestInitChoosesTheBackend(t *testing.T) {
 		{underOpenMPI + "KOLO_BACKEND=tcp", "tcp mpi", "", "tcp", 4},
 		{underOpenMPI + "KOLO_BACKEND=tcp", "tcp other", "other", "other", 4},
 		{"PMI_RANK=0 PMI_SIZE=3", "tcp mpi", "", "mpi", 3},
+		{underPMI2, "tcp mpi", "", "tcp", 4},
+		{underPMI2, "mpi", "", "mpi", 4},
+		{underPMI2 + "KOLO_BACKEND=mpi", "tcp mpi", "", "mpi", 4},
 		{"SLURM_PROCID=2 SLURM_STEP_NUM_TASKS=5", "tcp", "", "tcp", 5},
 		{"SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 " + underKolo, "tcp", "", "tcp", 4},
 	} {

@@ -1,6 +1,8 @@
 package e2e_test
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -10,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/testutil/meettest"
 	"github.com/kolo-go/kolo/internal/testutil/slurmtest"
 )
@@ -52,6 +56,8 @@ func TestSrunAcrossNodes(t *testing.T) {
 		"pmi2 needs no secret": {`srun -N3 -n3 --mpi=pmi2 "$@"`, 3, 3},
 		"a smaller step":       {`KOLO_SECRET=a-secret-of-the-tests salloc -w n1,n2,n3 srun -N2 -n2 -w n2,n3 "$@"`, 2, 2},
 		"a name of no host":    {`KOLO_SECRET=a-secret-of-the-tests srun -N2 -n2 -w n3,n4 "$@"`, 2, 2},
+		"arbitrary":            {`KOLO_SECRET=a-secret-of-the-tests srun -n4 -m arbitrary -w n3,n1,n3,n2 "$@"`, 3, 4},
+		"arbitrary, with pmi2": {`srun -n3 -m arbitrary -w n3,n1,n3 --mpi=pmi2 "$@"`, 2, 3},
 		"a master's port":      {`KOLO_SECRET=a-secret-of-the-tests MASTER_ADDR=n1 MASTER_PORT=29500 srun -N2 -n2 "$@"`, 2, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -64,6 +70,25 @@ func TestSrunAcrossNodes(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A rank with this variable stands for a program that also imports an mpi backend, which cannot start.
+const withMPI = "KOLO_TEST_WITH_MPI"
+
+func init() {
+	if os.Getenv(withMPI) != "" {
+		distributed.Register("mpi", func(context.Context, driver.Config) (driver.Conn, error) { return nil, errors.New("mpi was chosen") })
+	}
+}
+
+func TestPMI2DoesNotChooseTheBackend(t *testing.T) {
+	out, err := submit(t, withMPI+`=1 srun -N2 -n2 --mpi=pmi2 "$@"`)
+	require.NoError(t, err, out)
+	meettest.Reports(t, out, 2)
+
+	out, err = submit(t, withMPI+`=1 KOLO_BACKEND=mpi srun -N2 -n2 --mpi=pmi2 "$@"`)
+	require.Error(t, err, out)
+	assert.Contains(t, out, "mpi was chosen")
 }
 
 func TestStepsWithOneSecretAndFewPortsDoNotMix(t *testing.T) {

@@ -35,7 +35,7 @@ func describeTorchrun(job *Launch) error {
 
 // refuseSlices keeps each slice from forming a world of its own: Cloud TPU numbers hosts only within one.
 func refuseSlices(job *Launch) error {
-	return errNoWorld(fmt.Sprint("MEGASCALE_NUM_SLICES=", job.Size), "set RANK and WORLD_SIZE")
+	return errNoWorld(fmt.Sprint("MEGASCALE_NUM_SLICES=", job.Size), "set RANK and WORLD_SIZE, and give a place to meet ("+RendezvousVar+")")
 }
 
 // dropLoopbackMaster ignores a MASTER_ADDR such as localhost, which scripts set as a default, in a
@@ -46,13 +46,24 @@ func dropLoopbackMaster(h *Hints) {
 	}
 }
 
+// adviseByHand returns what may keep ranks from meeting when RANK and WORLD_SIZE were set by hand, or by a PyTorchJob.
+func adviseByHand(job *Launch) string {
+	switch each := number("PET_NPROC_PER_NODE"); {
+	case each > 1 && job.Size == each*number("PET_NNODES"):
+		return fmt.Sprintf("with PET_NPROC_PER_NODE=%d, each pod must start that many ranks: put kolo run before its command", each)
+	case job.Hints.OneHost || job.Hints.Master == "" || job.Rendezvous != "":
+		return ""
+	}
+	return "if rank 0 alone has MASTER_ADDR=localhost, no other host can reach it: also give it KOLO_RENDEZVOUS_BIND=:" + job.Hints.MasterPort
+}
+
 // describePMI serves MPICH's launcher and srun --mpi=pmi2, which set the same variables.
 func describePMI(job *Launch) error {
 	if err := read("PMI_FD", &job.Hints.PMI, parseCount); err != nil {
 		return err
 	}
 	if value("MPI_LOCALNRANKS") == "" && number("SLURM_STEP_NUM_TASKS") == job.Size && number("SLURM_PROCID") == job.Rank {
-		job.Launcher = "srun"
+		job.Launcher, job.MPI = "srun", false // a site may make pmi2 its default, which must not choose the backend
 		return describeSrun(job)
 	}
 	return nil

@@ -30,10 +30,12 @@ type Hints struct {
 	OneHost            bool   // whether all ranks run on this host
 	Key                string // tells the job from others that run at the same time; not secret
 	Master, MasterPort string // rank 0's host, and a port that is free there
-	SlurmNode          string // Slurm's name for rank 0's host
+	SlurmNode          string // Slurm's name for the step's first node
+	FirstOnSlurmNode   bool   // whether this is the first task there, which need not be rank 0
 	Store              string // the host:port of horovodrun's key-value store
 	PMI                int    // the descriptor of the launcher's PMI socket
 	Generation         uint64 // of the round that assigned the rank, if the membership can change
+	Advice             string // what to check if the ranks do not meet
 
 	// SecretErr says why the job's secret could not be read, or was refused.
 	// It is an error only for a backend that needs the secret.
@@ -127,9 +129,12 @@ func (k *launcher) unsized() error {
 	cure := "set RANK and WORLD_SIZE"
 	switch {
 	case k.size == "":
-		cure = "set WORLD_SIZE"
+		cure = "set WORLD_SIZE to their number"
 	case k.rank != "":
 		cure = "set " + k.size
+	}
+	if k.describe == nil {
+		cure += ", and give a place to meet (" + RendezvousVar + ")"
 	}
 	if k.mpi {
 		cure = "use the mpi backend with the launcher's own library, or " + cure
@@ -139,7 +144,7 @@ func (k *launcher) unsized() error {
 
 func errNoWorld(sign, cure string) error {
 	return fmt.Errorf("%s says that this process is one of many, but not which world they form: "+
-		"to join the others, %s, and give a place to meet (%s); %s", sign, cure, RendezvousVar, RunAlone)
+		"to join the others, %s; %s", sign, cure, RunAlone)
 }
 
 // read fills in l from the variables of a launcher that gives both a rank and a size.
@@ -172,10 +177,25 @@ func (k *launcher) read(l *Launch) error {
 	if k.localSize != "" && k.mpi {
 		dropLoopbackMaster(h)
 	}
-	if first := names(value(k.master)); len(first) > 0 && h.Master == "" {
-		h.Master, h.MasterPort, h.Key = first[0], cmp.Or(h.MasterPort, value(k.port)), k.name+" at "+first[0]
+	k.readMaster(h)
+	nameKubeflowsMaster(l)
+	if k.byHand {
+		h.Advice = adviseByHand(l)
 	}
 	return nil
+}
+
+// readMaster takes rank 0's host and port from the launcher, where MASTER_ADDR and MASTER_PORT do not say better.
+func (k *launcher) readMaster(h *Hints) {
+	hosts := names(value(k.master))
+	if len(hosts) == 0 {
+		return
+	}
+	dropLoopbackMaster(h)
+	h.Master, h.MasterPort = cmp.Or(h.Master, hosts[0]), cmp.Or(h.MasterPort, value(k.port))
+	if h.MasterPort == "" {
+		h.Key = strings.TrimSpace(k.name + " at " + hosts[0] + " " + key(k.id...))
+	}
 }
 
 // key joins the variables that tell a job from others.

@@ -50,7 +50,7 @@ func TestPrecedence(t *testing.T) {
 		step + "RANK=1 WORLD_SIZE=2":            {"srun", 1, 2, false, false},
 		step + "HOROVOD_RANK=1 HOROVOD_SIZE=2":  {"srun", 1, 2, false, false},
 		step + "SLURM_STEP_TASKS_PER_NODE=2":    {"srun", 1, 2, false, true},
-		step + "PMI_RANK=1 PMI_SIZE=2 PMI_FD=9": {"srun", 1, 2, true, false},
+		step + "PMI_RANK=1 PMI_SIZE=2 PMI_FD=9": {"srun", 1, 2, false, false},
 		step + "RANK=5 WORLD_SIZE=8 LOCAL_RANK=1": {"the environment", 5, 8, false, false},
 		oneTask + "RANK=2 WORLD_SIZE=3":           {"the environment", 2, 3, false, false},
 		batch + "RANK=2 WORLD_SIZE=3":             {"the environment", 2, 3, false, false},

@@ -15,8 +15,8 @@ type launcher struct {
 
 	firstRank    int                 // the number of the first process
 	count        func(string) int    // reads a size that is not a plain number
-	master, port string              // the variables of rank 0's host and port; MASTER_ADDR overrides both, and MASTER_PORT the port
-	id           []string            // the variables that identify a job, for [Claim]; if mpi is set they also form Hints.Key
+	master, port string              // the variables of rank 0's host and port; MASTER_ADDR, unless it is loopback, and MASTER_PORT override them
+	id           []string            // the variables that identify a job, for [Claim]; with mpi or master they also form Hints.Key
 	private      []string            // patterns of the variables that [Claim] keeps from children
 	describe     func(*Launch) error // adds what else the launcher tells, in place of master and port
 }
@@ -85,7 +85,7 @@ var launchers = []launcher{
 	{name: "HTCondor", rank: "_CONDOR_PROCNO", size: "_CONDOR_NPROCS", outer: true},
 	{name: "Kubeflow", rank: "PET_NODE_RANK", size: "PET_NNODES", count: countMost, master: "PET_MASTER_ADDR", port: "PET_MASTER_PORT", outer: true},
 	{name: "LeaderWorkerSet", rank: "LWS_WORKER_INDEX", size: "LWS_GROUP_SIZE", master: "LWS_LEADER_ADDRESS", outer: true},
-	{name: "SkyPilot", rank: "SKYPILOT_NODE_RANK", size: "SKYPILOT_NUM_NODES", master: "SKYPILOT_NODE_IPS", outer: true},
+	{name: "SkyPilot", rank: "SKYPILOT_NODE_RANK", size: "SKYPILOT_NUM_NODES", master: "SKYPILOT_NODE_IPS", id: []string{"SKYPILOT_TASK_ID"}, outer: true},
 	{name: "dstack", rank: "DSTACK_NODE_RANK", size: "DSTACK_NODES_NUM", master: "DSTACK_MASTER_NODE_IP", outer: true},
 	{name: "Metaflow", rank: "MF_PARALLEL_NODE_INDEX", size: "MF_PARALLEL_NUM_NODES", master: "MF_PARALLEL_MAIN_IP", outer: true},
 	{name: "Volcengine", rank: "MLP_ROLE_INDEX", size: "MLP_WORKER_NUM", master: "MLP_WORKER_0_HOST", port: "MLP_WORKER_0_PORT", outer: true},
@@ -97,7 +97,7 @@ var launchers = []launcher{
 	{name: "Cloud TPU", rank: "TPU_WORKER_ID", size: "TPU_WORKER_HOSTNAMES", count: countNames, master: "TPU_WORKER_HOSTNAMES", outer: true},
 
 	// These give only a rank, so the user must set the size.
-	{name: "an Indexed Job", rank: "JOB_COMPLETION_INDEX"},
+	{name: "an Indexed Job", rank: "JOB_COMPLETION_INDEX", describe: describeIndexedJob},
 	{name: "Volcano", rank: "VC_TASK_INDEX"},
 	{name: "Volcano", rank: "VK_TASK_INDEX"},
 	{name: "blaunch", rank: "LSF_PM_TASKID", firstRank: 1},

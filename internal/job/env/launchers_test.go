@@ -92,6 +92,20 @@ func TestSchedulersSayWhereToMeet(t *testing.T) {
 	}
 }
 
+func TestAJobSetsJobsMustFit(t *testing.T) {
+	for env, want := range map[string]string{
+		"WORLD_SIZE=4 JOB_COMPLETION_INDEX=0 JOBSET_JOB_INDEX=1":                    "global-replicas",
+		"WORLD_SIZE=4 JOB_COMPLETION_INDEX=0 JOBSET_JOB_COUNT=2":                    "job-global-index",
+		"WORLD_SIZE=4 JOB_COMPLETION_INDEX=0 JOBSET_JOB_INDEX=x JOBSET_JOB_COUNT=2": `JOBSET_JOB_INDEX="x"`,
+		"WORLD_SIZE=5 JOB_COMPLETION_INDEX=0 JOBSET_JOB_INDEX=1 JOBSET_JOB_COUNT=2": "the same completions",
+		"WORLD_SIZE=4 JOB_COMPLETION_INDEX=2 JOBSET_JOB_INDEX=1 JOBSET_JOB_COUNT=2": "the same completions",
+	} {
+		setenv(t, env)
+		_, err := Launched()
+		assert.ErrorContains(t, err, want, env)
+	}
+}
+
 func TestTheManualListsEveryLaunchersVariables(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/reference/launchers.md")
 	require.NoError(t, err)

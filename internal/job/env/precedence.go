@@ -33,7 +33,7 @@ func pickLauncher() (*launcher, error) {
 func (k *launcher) complete(present []launcher) error {
 	for _, other := range present {
 		if value(k.rank) == "" && other.size == "" && value(other.rank) != "" {
-			k.rank, k.firstRank = other.rank, other.firstRank
+			k.rank, k.firstRank, k.describe = other.rank, other.firstRank, other.describe
 		}
 		isWorld := other.mpi || other.rank != "" && other.sized() && !other.byHand
 		if sign := other.signOfOthers(); sign != "" && isWorld && number(k.size) == 1 {

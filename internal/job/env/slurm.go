@@ -24,8 +24,9 @@ func describeSrun(job *Launch) error {
 	job.Hints.OneHost = busiest == job.Size || busiest == 0 && nodes.count == 1
 	job.Hints.SlurmNode = nodes.first
 	dropLoopbackMaster(&job.Hints)
-	if job.Rank == 0 && number("SLURM_NODEID") > 0 {
-		job.Hints.SlurmNode = "" // rank 0 is not on the first node
+	job.Hints.FirstOnSlurmNode = job.Rank == 0
+	if local := number("SLURM_LOCALID"); local >= 0 && job.Host != "" { // srun -m arbitrary may put rank 0 anywhere
+		job.Hints.FirstOnSlurmNode = local == 0 && job.Host == nodes.first
 	}
 	return err
 }

@@ -1,7 +1,7 @@
 // Package bootstrap brings the ranks of the tcp backend to their rendezvous, under any
-// launcher. Unless the launcher serves the rendezvous, rank 0 does, and all that differs
-// between launchers is the discovery: how the other ranks learn the endpoint, which is
-// the rendezvous's addresses and the secret.
+// launcher. Unless the launcher serves the rendezvous, rank 0 does, or under Slurm the first
+// task on the first node. All that differs between launchers is the discovery: how the other
+// ranks learn the endpoint, which is the rendezvous's addresses and the secret.
 //
 // There are five discoveries, and choose picks one from the launcher's variables: an
 // address that all ranks were given, a known host with ports that follow from the job's
@@ -18,8 +18,10 @@ import (
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/backend"
+	"github.com/kolo-go/kolo/internal/job/env"
 	"github.com/kolo-go/kolo/internal/job/netaddr"
 	"github.com/kolo-go/kolo/internal/job/rendezvous"
+	"github.com/kolo-go/kolo/internal/job/wire"
 )
 
 // An endpoint is where the rendezvous is, and how to get in.
@@ -31,6 +33,7 @@ type endpoint struct {
 // A discovery is how one job's ranks find the rendezvous.
 type discovery struct {
 	acrossHosts bool   // whether other hosts must reach the ranks
+	onSlurmNode bool   // whether the first task on Slurm's first node serves, rather than rank 0
 	bind        string // on one host, the loopback address to serve on; empty for any
 	ports       []int  // rank 0 takes the first that is free; 0 is any
 	secret      string // rank 0's
@@ -61,7 +64,7 @@ func Join(ctx context.Context, cfg backend.Config, peerInfo func(*netaddr.Listen
 			"unset it, and name a file with a new secret in KOLO_SECRET_FILE", "launcher", job.Launcher)
 	}
 	find, reached := d.find, ""
-	if job.Rank == 0 && !job.Hosted {
+	if d.isServer(job) {
 		own, stop, err := d.serve(ctx, job.Size, n)
 		if err != nil {
 			return m, err
@@ -96,7 +99,17 @@ func Join(ctx context.Context, cfg backend.Config, peerInfo func(*netaddr.Listen
 		l.Prefer(reached)
 		return peerInfo(l)
 	}, opts)
+	if unmet := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, wire.ErrSecret) && job.Hints.Key != ""; unmet && job.Hints.Advice != "" {
+		err = fmt.Errorf("%w; %s", err, job.Hints.Advice)
+	}
 	return m, err
+}
+
+func (d *discovery) isServer(job env.Launch) bool {
+	if d.onSlurmNode {
+		return job.Hints.FirstOnSlurmNode
+	}
+	return job.Rank == 0 && !job.Hosted
 }
 
 func known(p endpoint) func(context.Context) (endpoint, error) {

@@ -56,8 +56,11 @@ func choose(job env.Launch, n driver.Network) (*discovery, error) {
 		return atHost(job, n, portsFor(h.Key, n)), needSecret(job)
 	}
 	more := ""
+	if h.Advice != "" {
+		more = "; " + h.Advice
+	}
 	if job.Secret == "" {
-		more = "; across hosts they also need a secret: " + env.MakeSecret
+		more += "; across hosts they also need a secret: " + env.MakeSecret
 	}
 	return nil, errs.Invalid("%s started %d ranks, which need a place to meet: give them all %s (a free host:port on rank 0's host), "+
 		"or MASTER_ADDR and MASTER_PORT%s", job.Launcher, job.Size, env.RendezvousVar, more)
@@ -131,7 +134,7 @@ func isOwnName(job env.Launch, host string) bool {
 
 // atHost meets on a known host, at the first of some ports that is free there.
 func atHost(job env.Launch, n driver.Network, ports []int) *discovery {
-	d := &discovery{acrossHosts: true, ports: ports, secret: keyed(job), mayBeStale: len(ports) > 1}
+	d := &discovery{acrossHosts: true, onSlurmNode: job.Hints.Master == "", ports: ports, secret: keyed(job), mayBeStale: len(ports) > 1}
 	if _, port, err := netaddr.SplitPort(n.RendezvousBind); err == nil && d.mayBeStale {
 		d.ports, d.mayBeStale = []int{port}, false
 	}
