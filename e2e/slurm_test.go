@@ -14,6 +14,7 @@ import (
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/testutil/binary"
 	"github.com/kolo-go/kolo/internal/testutil/meettest"
 	"github.com/kolo-go/kolo/internal/testutil/slurmtest"
 )
@@ -89,6 +90,21 @@ func TestPMI2DoesNotChooseTheBackend(t *testing.T) {
 	out, err = submit(t, withMPI+`=1 KOLO_BACKEND=mpi srun -N2 -n2 --mpi=pmi2 "$@"`)
 	require.Error(t, err, out)
 	assert.Contains(t, out, "mpi was chosen")
+}
+
+func TestSrunsLaunchersFormOneJob(t *testing.T) {
+	kolo := binary.Of(t, "cmd/kolo")
+	run := func(flags string) (string, error) {
+		return submit(t, `KOLO_SECRET=a-secret-of-the-tests srun `+flags+` `+kolo+` run -np 2 "$@"`)
+	}
+	for _, flags := range []string{"-N2 --ntasks-per-node=1", "-n2 -m arbitrary -w n4,n3 --mpi=pmi2"} {
+		out, err := run(flags)
+		require.NoError(t, err, out)
+		meettest.Reports(t, out, 4)
+	}
+	out, err := run("-N2 -n3")
+	require.Error(t, err, out)
+	assert.Equal(t, 3, strings.Count(out, "--ntasks-per-node=1"), out)
 }
 
 func TestStepsWithOneSecretAndFewPortsDoNotMix(t *testing.T) {

@@ -9,6 +9,14 @@ import (
 	"github.com/kolo-go/kolo/internal/sys/cpu"
 )
 
+func TestRanksWithinAQuotaSpinOnlyWithACPUEach(t *testing.T) {
+	for quota, spins := range map[float64]bool{0: true, 1.5: false, 2: true} {
+		pod := cpu.Claim{CPUs: []int{0, 1, 2, 3}, Quota: quota, Cgroup: "pod"}
+		p := waitPolicyFor([]peerInfo{{Process: process, Cores: pod}, {Process: "other", Cores: pod}}, 0, 0)
+		assert.Equal(t, spins, p.Spin > 0, "a quota of %v", quota)
+	}
+}
+
 func TestOnlyARankWithItsOwnCoreStaysAwake(t *testing.T) {
 	const long = 50 * time.Millisecond
 	on := func(process string, core int) peerInfo {

@@ -55,7 +55,7 @@ func Launched() (Launch, error) {
 		Secret:     value(SecretVar),
 	}}
 	l.Traced = l.Hosted && value(TracedVar) != ""
-	l.Hints.Master, l.Hints.MasterPort = strings.Trim(value("MASTER_ADDR"), "[]"), value("MASTER_PORT")
+	l.Hints = masterHints()
 	known, err := pickLauncher()
 	if err == nil {
 		l.Membership, err = ReadMembership()

@@ -11,7 +11,7 @@ import (
 // the ranks itself and gives their number, comes before all others. It returns an error if variables
 // that were set by hand contradict a launcher's.
 func pickLauncher() (*launcher, error) {
-	present := slices.DeleteFunc(slices.Clone(launchers), func(k launcher) bool { return !k.applies() || k.isInherited() })
+	present := presentLaunchers()
 	inner, err := pickInner(slices.DeleteFunc(slices.Clone(present), func(k launcher) bool { return k.outer || !k.sized() }))
 	switch {
 	case err != nil:
@@ -26,6 +26,11 @@ func pickLauncher() (*launcher, error) {
 		}
 	}
 	return inner, nil
+}
+
+// presentLaunchers returns copies of the rows that may describe this process.
+func presentLaunchers() []launcher {
+	return slices.DeleteFunc(slices.Clone(launchers), func(k launcher) bool { return !k.applies() || k.isInherited() })
 }
 
 // complete takes the rank from a launcher that gives no size, if only the size was set
@@ -46,11 +51,15 @@ func (k *launcher) complete(present []launcher) error {
 // pickAnother chooses when there is no inner launcher. An MPI launcher comes first, even at rank 0, as its
 // library knows the world; then one that gives a rank and a size; then any that tells of other processes.
 func pickAnother(present []launcher) *launcher {
-	for _, suits := range []func(launcher) bool{
+	return firstSuited(present,
 		func(k launcher) bool { return k.mpi && value(k.rank) != "" },
 		func(k launcher) bool { return k.signOfOthers() != "" && k.sized() && value(k.rank) != "" },
-		func(k launcher) bool { return k.signOfOthers() != "" },
-	} {
+		func(k launcher) bool { return k.signOfOthers() != "" })
+}
+
+// firstSuited returns the first launcher that passes the first test that any passes, or nil.
+func firstSuited(present []launcher, tests ...func(launcher) bool) *launcher {
+	for _, suits := range tests {
 		if i := slices.IndexFunc(present, suits); i >= 0 {
 			return &present[i]
 		}

@@ -3,8 +3,6 @@ package bootstrap
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -53,7 +51,7 @@ func choose(job env.Launch, n driver.Network) (*discovery, error) {
 		}
 		return atAddress(job, n, net.JoinHostPort(cmp.Or(h.Master, "localhost"), h.MasterPort), "MASTER_ADDR and MASTER_PORT")
 	case h.Key != "" && cmp.Or(h.Master, h.SlurmNode) != "":
-		return atHost(job, n, portsFor(h.Key, n)), needSecret(job)
+		return atHost(job, n, env.PortsFor(h.Key, n)), needSecret(job)
 	}
 	more := ""
 	if h.Advice != "" {
@@ -145,7 +143,7 @@ func atHost(job env.Launch, n driver.Network, ports []int) *discovery {
 	}
 	d.find = func(ctx context.Context) (endpoint, error) {
 		if !settled {
-			host, settled = slurmAddress(ctx, host), true
+			host, settled = env.SlurmAddress(ctx, host), true
 		}
 		addrs := make([]string, len(d.ports))
 		for i, port := range d.ports {
@@ -162,19 +160,4 @@ func keyed(job env.Launch) string {
 		return job.Secret
 	}
 	return job.Secret + "\n" + job.Hints.Key
-}
-
-// portsFor returns a few ports that follow from a key. By default they lie below
-// those that the kernel and Kubernetes hand out.
-func portsFor(key string, n driver.Network) []int {
-	first, count := 20000, 9000
-	if n.MinPort != 0 {
-		first, count = n.MinPort, n.MaxPort-n.MinPort+1
-	}
-	sum := sha256.Sum256([]byte(key))
-	ports := make([]int, min(count, 8))
-	for i := range ports {
-		ports[i] = first + (int(binary.BigEndian.Uint32(sum[:]))+i)%count
-	}
-	return ports
 }

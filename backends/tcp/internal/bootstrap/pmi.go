@@ -38,7 +38,7 @@ func throughPMI(job env.Launch, n driver.Network) *discovery {
 	share := cmp.Or(pmi.endpoint.Secret, wire.NewSecret())
 	d := &discovery{acrossHosts: !job.Hints.OneHost, ports: []int{pmi.port}, secret: job.Secret + share}
 	if pmi.port == 0 {
-		d.ports = append(portsFor(wire.NewSecret(), n), 0) // unlike the kernel's choice, likely to stay free
+		d.ports = append(env.PortsFor(wire.NewSecret(), n), 0) // unlike the kernel's choice, likely to stay free
 	}
 	d.find = func(ctx context.Context) (endpoint, error) {
 		p, err := exchangeOnce(ctx, job, endpoint{})

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kolo-go/kolo/internal/testutil/binary"
 	"github.com/kolo-go/kolo/internal/testutil/meettest"
 )
 
@@ -85,6 +86,21 @@ func TestTheJobsOfAJobSet(t *testing.T) {
 		assert.Contains(t, out, "later replicated jobs need MASTER_ADDR")
 		met(t, []func() (string, error){c.indexed("set-w-0-0", env+"0"), c.indexed("set-x-0-0", env+"1 MASTER_ADDR=set-w-0-0")})
 	})
+}
+
+func TestLaunchersInPodsFindNodeZero(t *testing.T) {
+	if t.Parallel(); os.Getenv("KOLO_TEST_FULL_SIZE") == "" {
+		t.Skip("it builds kolo, so it needs KOLO_TEST_FULL_SIZE=1")
+	}
+	c := newCluster(t, "a-master-0", "a-master-1")
+	argv := append([]string{binary.Of(t, "cmd/kolo"), "run", "-np", "2"}, meettest.Program(t)...)
+	for _, env := range [][2]string{
+		{"WORLD_SIZE=2 JOB_COMPLETION_INDEX=0", "WORLD_SIZE=2 JOB_COMPLETION_INDEX=1"},
+		{plain(0, 2, "localhost", 23456), plain(1, 2, "a-master-0", 23456)},
+	} {
+		out := succeed(t, c.container("a-master-0", env[0], argv...), c.container("a-master-1", env[1], argv...))
+		assert.Equal(t, 2, meettest.Reports(t, out, 4)[3].Nodes)
+	}
 }
 
 func TestAnIndexedJobIsToldWhatItLacks(t *testing.T) {

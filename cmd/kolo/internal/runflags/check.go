@@ -48,7 +48,7 @@ func (p *parser) check() error {
 		return errors.New("--master-addr takes only a host: give the port with --master-port")
 	case p.Nodes == 0 && (p.has("node-rank") || p.has("master-addr") || p.has("master-port")):
 		return errors.New("--node-rank, --master-addr and --master-port need --nnodes")
-	case p.Nodes > 1 && (!p.has("node-rank") || !p.has("master-addr")):
+	case p.Nodes > 1 && (!p.has("node-rank") || !p.has("master-addr") && !p.hasCoordinator()):
 		return errors.New("--nnodes needs --node-rank and --master-addr")
 	case p.Nodes > 0 && p.NodeRank >= p.Nodes:
 		return fmt.Errorf("--node-rank %d is not below --nnodes %d", p.NodeRank, p.Nodes)

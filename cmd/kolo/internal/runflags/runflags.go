@@ -3,7 +3,7 @@
 // An option is one setting under all of its names. Its value comes from the command line or else from
 // a key of the config file, horovodrun's YAML. It goes into a field of [Flags], into variables of the
 // ranks' environment, or both. A switch is an option that is on or off, and may have opposites: names
-// that turn it off.
+// that turn it off. A scheduler's variables stand in for the options that place a launcher in its job.
 //
 // To add an option, give it a row in options.go and, if the launcher itself uses it, a field of [Flags].
 // Rules between options go in check.go.
@@ -31,7 +31,7 @@ type Flags struct {
 
 	Command []string
 	Env     []string // for the ranks, each NAME=value: the options' variables, then those before the command
-	Notice  string   // names the options that were given and have no effect
+	Notice  string   // says that a scheduler has started other launchers, and names the options that have no effect
 
 	Ranks       RankCount
 	Hosts       []hostlist.Host // of --hosts or --hostfile
@@ -75,6 +75,8 @@ type parser struct {
 	configFile, hostList, hostfile string
 	sshKey, masterAddr             string
 	sshPort, masterPort            int
+	assigned                       []string // the variables before the command
+	place                          string   // what a scheduler says of this launcher
 }
 
 func newParser() *parser {
@@ -101,14 +103,13 @@ func Parse(args []string) (*Flags, error) {
 			return nil, err
 		}
 	}
-	var assigned []string
 	for len(p.Command) > 0 && assignment.MatchString(p.Command[0]) {
-		assigned, p.Command = append(assigned, p.Command[0]), p.Command[1:]
+		p.assigned, p.Command = append(p.assigned, p.Command[0]), p.Command[1:]
 	}
-	if err := cmp.Or(p.check(), p.inheritTimeouts(), p.readHosts()); err != nil {
+	if err := cmp.Or(p.inheritScheduler(), p.check(), p.inheritTimeouts(), p.readHosts()); err != nil {
 		return nil, err
 	}
-	p.Env, p.Notice = append(p.variables(), assigned...), p.notice()
+	p.Env, p.Notice = append(p.variables(), p.assigned...), strings.Trim(p.place+"; "+p.notice(), "; ")
 	p.Master = net.JoinHostPort(strings.Trim(p.masterAddr, "[] "), strconv.Itoa(p.masterPort))
 	p.addSSHFlags()
 	return &p.Flags, nil
@@ -119,14 +120,10 @@ var assignment = regexp.MustCompile(`^[A-Za-z_][\w.-]*=`)
 // inheritTimeouts reads the variables of horovodrun's that stand for flags.
 func (p *parser) inheritTimeouts() error {
 	inherit := func(id, variable string, applies bool) error {
-		text := os.Getenv(variable)
-		if !applies || text == "" || p.has(id) {
+		if !applies {
 			return nil
 		}
-		if err := p.byID[id].set(text); err != nil {
-			return fmt.Errorf("%s=%q: %w", variable, text, err)
-		}
-		return nil
+		return p.inherit(id, variable, os.Getenv(variable))
 	}
 	return cmp.Or(
 		inherit("elastic-timeout", "HOROVOD_ELASTIC_TIMEOUT", p.IsElastic()),
