@@ -36,7 +36,7 @@ type witness struct {
 // takes the outcome of Init, and returns the error with any lost rank named.
 func (c *config) newWitness(launch env.Launch) (started func(*model, error) error) {
 	w := &witness{logger: c.Logger}
-	if launch.Hosted && launch.Size > 1 && launch.Secret != "" {
+	if launch.Hosted && !launch.Coordinated && launch.Size > 1 && launch.Secret != "" {
 		w.launcher = rendezvous.NewReporter(launch.Job, launch.Hints.Generation)
 	}
 	return func(m *model, err error) error {

@@ -46,8 +46,8 @@ func Backends() []string { return backend.Names() }
 // Init takes the job's secret and the ways to the job out of the environment, so
 // that a child process is no part of the job. A later Init still has them.
 //
-// Where Kolo's launcher replaces, adds or removes workers, each Init joins the
-// next generation of the job, and the launcher assigns the rank and the size.
+// Where Kolo's launcher replaces, adds or removes workers, or under a coordinator, each Init
+// joins the next generation of the job, which assigns the rank and the size.
 func Init(ctx context.Context, opts ...Option) (ComputationModel, error) {
 	m, err := start(ctx, opts)
 	if err != nil {
@@ -110,7 +110,7 @@ func (c *config) connect(ctx context.Context, launch env.Launch, name string, op
 	defer func() { err = witnessed(world, err) }()
 	traced := c.traceInit(ctx, launch)
 	defer func() { traced(world, err) }()
-	conn, err := open(ctx, backend.Config{Config: c.Config, Hints: launch.Hints})
+	conn, err := open(ctx, backend.Config{Config: c.Config, Hints: launch.Hints, Saw: c.saw})
 	if err != nil {
 		return nil, fmt.Errorf("backend %s: %w", name, err)
 	}
@@ -146,23 +146,9 @@ func (c *config) launch() (launch env.Launch, err error) {
 		launch.Rendezvous = cmp.Or(c.Rendezvous, launch.Rendezvous)
 	}
 	if launch.Size > 1 {
-		launch.Secret, launch.Hints.SecretErr = c.secretFor(launch.Job)
+		launch.Secret, launch.Hints.SecretErr = c.SecretFor(launch.Job)
 	}
 	return launch, nil
-}
-
-// secretFor returns the secret from Kolo's launcher, else from an option, else from the environment.
-func (c *config) secretFor(job driver.Job) (string, error) {
-	switch {
-	case job.Hosted:
-	case c.Secret != "":
-		return env.CheckSecret("WithSecret", c.Secret)
-	case c.GivenJob != nil && job.Secret != "":
-		return env.CheckSecret("WithJob", job.Secret)
-	case c.SecretFile != "":
-		return env.ReadSecret("WithSecretFile", c.SecretFile)
-	}
-	return env.Secret()
 }
 
 // backendFor returns the backend that suits a launcher, for a program that names none.

@@ -10,9 +10,19 @@ import (
 	"github.com/kolo-go/kolo/internal/job/rendezvous"
 )
 
-// startMember is Init for a worker of a job whose membership changes. The
-// launcher's next round assigns it a rank and a size, and the rest is as in any job.
-func (c *config) startMember(ctx context.Context, w *membership.Worker) (world *model, err error) {
+// startMember is Init for a worker of a job whose membership changes. The next
+// round assigns it a rank and a size, and the rest is as in any job.
+func (c *config) startMember(ctx context.Context, w *membership.Worker) (*model, error) {
+	for {
+		world, err := c.startGeneration(ctx, w)
+		if err != nil || !w.Member().Interim {
+			return world, err
+		}
+		_ = world.Close() // it only had to start
+	}
+}
+
+func (c *config) startGeneration(ctx context.Context, w *membership.Worker) (world *model, err error) {
 	launch := w.Launch
 	launch.Host = cmp.Or(c.Host, launch.Host, env.Host())
 	name := cmp.Or(c.Backend, "tcp")
@@ -28,13 +38,15 @@ func (c *config) startMember(ctx context.Context, w *membership.Worker) (world *
 		launch.Size = 0
 	}
 	waited := c.announce(ctx, launch, name)
-	member, err := w.Enter(ctx, c.StartTimeout, c.PeerTimeout)
+	c.Job = launch.Job
+	member, err := w.Enter(ctx, c.Config)
 	waited(nil)
 	if err != nil {
 		return nil, err
 	}
 
 	launch.Rank, launch.Size, launch.Hints.Generation = member.Rank, member.Size, member.Generation
+	c.saw = member.Saw
 	err = member.Guard(ctx, func(ctx context.Context) (err error) {
 		world, err = c.connect(ctx, launch, name, open)
 		return err

@@ -15,7 +15,10 @@ import (
 type Option func(*backend.Options)
 
 // config is the arguments of one Init.
-type config struct{ backend.Options }
+type config struct {
+	backend.Options
+	saw func(rank int, died bool) // see [backend.Config]
+}
 
 // WithBackend picks the backend by name, as KOLO_BACKEND does.
 func WithBackend(name string) Option { return func(c *backend.Options) { c.Backend = name } }
@@ -97,6 +100,9 @@ func WithRendezvous(addrs ...string) Option {
 	return func(c *backend.Options) { c.Rendezvous = strings.Join(addrs, ",") }
 }
 
+// WithCoordinator joins the job of the kolo coordinator at a host:port, as KOLO_COORDINATOR does.
+func WithCoordinator(addr string) Option { return func(c *backend.Options) { c.Coordinator = addr } }
+
 // WithSecret gives the string that only the job's ranks know, as KOLO_SECRET does.
 // It must be random and at least 16 bytes long, as [crypto/rand.Text] is.
 // Kolo's own launcher overrides it.
@@ -145,7 +151,7 @@ func configure(opts []Option) (config, error) {
 	if err != nil {
 		return config{}, backend.Invalid("%w", err)
 	}
-	c := config{backend.Options{Settings: s}}
+	c := config{Options: backend.Options{Settings: s}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&c.Options)

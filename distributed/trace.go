@@ -69,7 +69,7 @@ func countWorld(m *model) {
 }
 
 func (c *config) startRecorder(ctx context.Context, launch env.Launch, w trace.World) (*trace.Recorder, error) {
-	secret, err := c.secretFor(launch.Job) // which a world of one has not read
+	secret, err := c.SecretFor(launch.Job) // which a world of one has not read
 	if err != nil {
 		return nil, err
 	}

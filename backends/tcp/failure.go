@@ -47,7 +47,11 @@ func (c *conn) diagnose(ctx context.Context, err error, fault func() *liveness.F
 		}
 		someClosed, peerClosed := c.health.Closed(own.Rank)
 		own.Finished, own.First = message && someClosed, c.health.FirstLoss(own.Rank)
-		if message && peerClosed || time.Now().After(deadline) || ctx.Err() != nil {
+		if message && peerClosed || ctx.Err() != nil {
+			return c.blame(own)
+		}
+		if time.Now().After(deadline) {
+			c.job.control.Saw(broken.Peer, false)
 			return c.blame(own)
 		}
 	}

@@ -54,7 +54,7 @@ func newJob(cfg backend.Config) *job {
 
 // startTransport prepares the heartbeats and the links. Their connections are made later.
 func (j *job) startTransport(hosts []string) (err error) {
-	j.control = liveness.New(liveness.Config{Rank: j.rank, Hosts: hosts, Timeout: j.cfg.PeerTimeout, Dial: j.dialControl})
+	j.control = liveness.New(liveness.Config{Rank: j.rank, Hosts: hosts, Timeout: j.cfg.PeerTimeout, Dial: j.dialControl, Saw: j.cfg.Saw})
 	j.policy = waitPolicyFor(j.peers, j.rank, j.cfg.StayAwake)
 	j.network, err = transport.NewNetwork(transport.Config{
 		Timeout: j.cfg.PeerTimeout, Workers: spareCores(j.peers, j.rank),

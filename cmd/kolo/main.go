@@ -1,8 +1,8 @@
 // Command kolo starts and measures jobs of communicating processes, and checks what they can run on.
 //
 // Each subcommand has a file here that turns its flags into a call: run calls package spawn with what
-// internal/runflags has parsed, status calls job/status, bench calls package bench, and doctor calls
-// internal/doctor. The subcommand checkpoint is all in cmd/internal/inspect. Bad usage exits with status 2.
+// internal/runflags has parsed, coordinator calls job/membership, status calls job/status, bench calls
+// package bench, and doctor calls internal/doctor. The subcommand checkpoint is all in cmd/internal/inspect. Bad usage exits with status 2.
 package main
 
 import (
@@ -28,7 +28,7 @@ func main() {
 		Name:           "kolo",
 		Usage:          "collective communication for Go programs",
 		Version:        version.String(),
-		Commands:       []*cli.Command{runCommand(), statusCommand(), inspect.Command(), benchCommand(), doctorCommand()},
+		Commands:       []*cli.Command{runCommand(), coordinatorCommand(), statusCommand(), inspect.Command(), benchCommand(), doctorCommand()},
 		Action:         noCommand,
 		OnUsageError:   onUsageError,
 		ExitErrHandler: func(context.Context, *cli.Command, error) {}, // main reports

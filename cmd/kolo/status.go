@@ -25,11 +25,13 @@ func statusCommand() *cli.Command {
 		UsageText: "kolo status [options] [JOB]",
 		Description: "Run it on any host of the job, as the job's user or as root. The job goes on undisturbed.\n" +
 			"JOB is an id that it prints, or the process id of a rank on this host; the default is every job.\n" +
+			"With --coordinator, run it anywhere with the job's secret: it lists that coordinator's workers.\n" +
 			"The exit status is 1 if there is no such job.",
 		HideHelpCommand: true,
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "stacks", Usage: "also show the goroutine stacks of `RANKS`: all, awaited, or a list such as 0,4-7"},
 			&cli.DurationFlag{Name: "timeout", Value: 2 * time.Second, Usage: "give each rank `TIME` to answer"},
+			&cli.StringFlag{Name: "coordinator", Usage: "ask the coordinator at `HOST:PORT`; the default, on a host with no rank, is KOLO_COORDINATOR"},
 			&cli.BoolFlag{Name: "json", Usage: "print a line of JSON for each job"},
 		},
 		Action: runStatus,
@@ -46,9 +48,15 @@ func runStatus(ctx context.Context, cmd *cli.Command) error {
 		return usageError(cmd, errors.New("--timeout must be positive"))
 	case cmd.NArg() > 1:
 		return usageError(cmd, errors.New("name at most one job"))
+	case cmd.IsSet("coordinator") && (cmd.Args().Present() || cmd.IsSet("stacks")):
+		return usageError(cmd, errors.New("--coordinator goes with neither a job nor --stacks; for stacks, run kolo status on a worker's host"))
+	case cmd.IsSet("coordinator"):
+		return askCoordinator(ctx, cmd, cmd.String("coordinator"))
 	}
 	jobs, err := findJobs(cmd.Args().First())
-	if err != nil {
+	if addr := env.Coordinator(); err != nil && addr != "" && !cmd.Args().Present() && !cmd.IsSet("stacks") {
+		return askCoordinator(ctx, cmd, addr)
+	} else if err != nil {
 		return err
 	}
 	if !slices.ContainsFunc(jobs, func(j status.Job) bool { return stacks.Highest() < j.Size }) {

@@ -14,6 +14,7 @@ import (
 	_ "github.com/kolo-go/kolo/backends/tcp" // the standard engine
 	"github.com/kolo-go/kolo/compat/rabit/internal/replay"
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/backend"
 	"github.com/kolo-go/kolo/internal/coord/rejoin"
 	"github.com/kolo-go/kolo/internal/errs"
 	"github.com/kolo-go/kolo/internal/job/env"
@@ -74,19 +75,28 @@ func Init(ctx context.Context, args []string, opts ...distributed.Option) (rest 
 
 func (s *session) start(ctx context.Context, args []string, opts []distributed.Option) (rest []string, err error) {
 	policy := rejoin.Policy()
+	w, _ := backend.WorkerOf(opts) // Join reports the error
+	if w != nil && w.Coordinated {
+		rank, size, err := env.Index()
+		if err != nil {
+			return nil, errs.Invalid("a worker of a coordinator needs a rank that lasts: %w", err)
+		}
+		w.TakeSeat(rank, size)
+		policy.Mode = env.Respawn
+	}
 	respawns := policy.Mode == env.Respawn
 	s.arguments, rest, err = parse(args, policy.Attempt)
 	switch {
 	case err != nil:
-	case underTracker():
+	case w == nil && underTracker():
 		err = errs.Invalid("DMLC_TRACKER_URI is set, but %w", errNoTracker)
 	case policy.Mode == env.Elastic:
 		err = fmt.Errorf("%w: rabit's world has a fixed size; use --max-respawns, and not an elastic job", distributed.ErrUnsupported)
 	case respawns && s.engineName == engineMPI:
-		err = fmt.Errorf("%w: the mpi engine cannot recover, so it does not run under --max-respawns", distributed.ErrUnsupported)
+		err = fmt.Errorf("%w: the mpi engine cannot recover, so it does not run under --max-respawns or a coordinator", distributed.ErrUnsupported)
 	}
 	if err != nil {
-		_ = rejoin.NewLauncher().GiveUp(ctx, err) // a respawned rank would have the same arguments
+		_ = rejoin.NewLauncher(opts...).GiveUp(ctx, err) // a respawned rank would have the same arguments
 		return nil, err
 	}
 	opts = slices.Clip(opts)
@@ -103,7 +113,7 @@ func (s *session) start(ctx context.Context, args []string, opts []distributed.O
 	}
 	config := replay.Config{
 		Membership: rejoin.NewLauncher(opts...), Respawns: respawns, Replicas: s.replicas, Timeout: s.recoveryLimit(),
-		Original: original,
+		Original: func() bool { return original(w) },
 	}
 	if len(s.mocks) > 0 {
 		config.OnCall = s.dieIfMocked
@@ -120,9 +130,8 @@ func (s *session) start(ctx context.Context, args []string, opts []distributed.O
 
 // original reports whether this process was in the launcher's first round. A respawned
 // one was, if the one before it died before Init.
-func original() bool {
-	w, _ := membership.Self() // Join has reported any error
-	return w == nil || w.Attempt == 0 || w.Member().Since == 1
+func original(w *membership.Worker) bool {
+	return w == nil || w.Attempt == 0 && !w.Coordinated || w.Member().Since == 1
 }
 
 // underTracker reports whether DMLC's launcher started this process, whose workers would each run alone.

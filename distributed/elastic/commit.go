@@ -72,7 +72,7 @@ func (s *State) sync(ctx context.Context, m distributed.ComputationModel) error 
 
 // offer is what a rank knows as a generation starts.
 type offer struct {
-	Commit int64 // -1 from a worker that came late and has been given none
+	Commit int64 // -1 from a worker that has missed a world, and has been given no commit since
 	Resets int
 	Worker uint64 // the same for all of a Run
 	Fields []string

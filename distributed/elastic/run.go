@@ -56,6 +56,8 @@ func WithModelOptions(opts ...distributed.Option) Option {
 // [*HostsUpdatedError] starts a new generation. So does a death after f has returned
 // here but before it has everywhere. Any other error ends Run, and the other
 // ranks lose this one.
+//
+// Under a coordinator, SIGTERM makes the worker leave at the next commit, with [ErrRemoved].
 func Run(ctx context.Context, s *State, f Func, opts ...Option) error {
 	switch {
 	case ctx == nil || s == nil || f == nil:
@@ -78,6 +80,7 @@ func Run(ctx context.Context, s *State, f Func, opts ...Option) error {
 	if r.membership == nil {
 		r.membership = rejoin.NewLauncher(c.Model...)
 	}
+	defer r.membership.HeedSIGTERM()()
 	s.run = r
 	defer func() { s.run = nil }()
 	err := rejoin.Loop{Join: r.join, Run: r.generation, Retry: r.retry, Leave: r.reset}.Do(ctx)
@@ -154,7 +157,7 @@ func (r *run) generation(ctx context.Context, world distributed.ComputationModel
 func (r *run) resume(ctx context.Context) error {
 	own := r.offer()
 	own.Worker = r.worker
-	if r.number == 0 && r.membership.Late() {
+	if r.membership.Late() {
 		own.Commit = -1
 	}
 	offers, err := distributed.AllGatherObject(ctx, r.world, own, distributed.Tag("elastic generation"))

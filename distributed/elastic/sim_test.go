@@ -134,7 +134,7 @@ func (w *worker) Leave(cause error) error {
 }
 
 func (w *worker) Recovers() bool { return true }
-func (w *worker) Synced()        {}
+func (w *worker) Synced()        { w.late = false }
 func (w *worker) Late() bool     { return w.late }
 
 // Pending tells only the last rank, and only where nobody dies.
@@ -217,3 +217,5 @@ func (c *mortal) end(received []byte, err error) error {
 	}
 	return &distributed.PeerError{Rank: c.fate.victims[0], Err: errors.New("it died")}
 }
+
+func (w *worker) HeedSIGTERM() func() { return func() {} }

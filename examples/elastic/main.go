@@ -4,9 +4,10 @@
 //	go run ./examples/elastic -demo    starts four workers, loses rank 0, and gains two
 //	go run ./examples/elastic          is alone
 //	kolo run -np 2 --min-np 1 --host-discovery-script ./hosts.sh ./elastic -pause 100ms
+//	KOLO_COORDINATOR=127.0.0.1:29400 ./elastic -pause 100ms
 //
-// In the last, kill workers or change what hosts.sh prints. Lines such as
-// 127.0.0.2:1 are hosts on this machine.
+// In the third, kill workers or change what hosts.sh prints. Lines such as 127.0.0.2:1 are hosts
+// on this machine. The last is one worker of a kolo coordinator: see docs/how-to/coordinator.md.
 //
 // The data is by E. Alpaydin and C. Kaynak, from the UCI Machine Learning
 // Repository, under CC BY 4.0.
@@ -26,11 +27,12 @@ import (
 )
 
 var (
-	demo   = flag.Bool("demo", false, "start an elastic job that loses rank 0 and gains two hosts")
-	epochs = flag.Int("epochs", 20, "passes over the training rows")
-	batch  = flag.Int("batch", 16, "rows in one step on each rank")
-	pause  = flag.Duration("pause", 0, "sleep for this long in each step, to leave time for changes")
-	crash  = flag.Int("crash", 0, "the first worker kills itself in this `epoch`")
+	demo    = flag.Bool("demo", false, "start an elastic job that loses rank 0 and gains two hosts")
+	epochs  = flag.Int("epochs", 20, "passes over the training rows")
+	batch   = flag.Int("batch", 16, "rows in one step on each rank")
+	pause   = flag.Duration("pause", 0, "sleep for this long in each step, to leave time for changes")
+	verbose = flag.Bool("v", false, "print a line for each commit")
+	crash   = flag.Int("crash", 0, "the first worker kills itself in this `epoch`")
 )
 
 func main() {

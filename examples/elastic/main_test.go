@@ -14,7 +14,7 @@ import (
 
 func TestMain(m *testing.M) { exampletest.Main(m, main) }
 
-const lastLine = `accuracy: 0\.9[3-9]\d\n$`
+const lastLine = `accuracy: 0\.9[3-9]\d\n\S*rows: every one of 1\d+ was counted once in each of \d epochs\n$`
 
 func TestDemoOutlivesRankZero(t *testing.T) {
 	t.Parallel()

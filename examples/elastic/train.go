@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -40,7 +41,8 @@ func train(ctx context.Context) error {
 		return err
 	}
 	epoch := 1
-	state, err := hvd.TorchState(params, optimizer, sampler.Attr("sampler"), hvd.Attr("epoch", &epoch))
+	uses, inStep := make([]int32, len(trainRows)), make([]int32, len(trainRows)) // by row, to show that none is lost or repeated
+	state, err := hvd.TorchState(params, optimizer, sampler.Attr("sampler"), hvd.Attr("epoch", &epoch), hvd.Attr("uses", &uses))
 	if err != nil {
 		return err
 	}
@@ -62,6 +64,9 @@ func train(ctx context.Context) error {
 				for _, row := range b.Indices {
 					model.AddGradient(gradient, trainRows[row].Image[:], trainRows[row].Digit, weight)
 				}
+				if err := count(ctx, uses, inStep, b.Indices); err != nil {
+					return err
+				}
 				disturb(epoch, i)
 				if err := optimizer.Step(ctx); err != nil {
 					return err
@@ -70,16 +75,39 @@ func train(ctx context.Context) error {
 				if err := state.Commit(ctx); err != nil {
 					return err
 				}
+				if *verbose {
+					say("committed row %d of epoch %d on %d ranks", sampler.StateDict().ProcessedNum, epoch, hvd.Size())
+				}
 			}
 			sampler.SetEpoch(epoch)
 			say("epoch %2d of %d: %.3f of the training rows are right", epoch, *epochs, accuracy(model, trainRows))
 		}
 		return nil
 	})
-	if err == nil {
-		say("accuracy: %.3f", accuracy(model, testRows))
+	if err != nil {
+		return err
 	}
-	return err
+	say("accuracy: %.3f", accuracy(model, testRows))
+	if row := slices.IndexFunc(uses, func(n int32) bool { return int(n) != *epochs }); row >= 0 {
+		return fmt.Errorf("row %d was counted %d times in %d epochs", row, uses[row], *epochs)
+	}
+	say("rows: every one of %d was counted once in each of %d epochs", len(uses), *epochs)
+	return nil
+}
+
+// count adds one to the uses of the rows that any rank has in this step. inStep is scratch memory.
+func count(ctx context.Context, uses, inStep []int32, own []int) error {
+	clear(inStep)
+	for _, row := range own {
+		inStep[row]++
+	}
+	if _, err := hvd.AllreduceInPlace(ctx, tensor.Of(inStep), hvd.WithName("rows"), hvd.WithOp(hvd.Sum)); err != nil {
+		return err
+	}
+	for row, n := range inStep {
+		uses[row] += n
+	}
+	return nil
 }
 
 // disturb does what -pause and -crash ask for.

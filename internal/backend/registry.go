@@ -21,6 +21,10 @@ import (
 type Config struct {
 	driver.Config
 	Hints env.Hints
+
+	// Saw, unless it is nil, takes what the backend has itself seen of a rank of
+	// the world: that its process has ended, or else that it was out of reach. It does not block.
+	Saw func(rank int, died bool)
 }
 
 // Launch returns the job together with its hints.

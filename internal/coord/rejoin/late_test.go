@@ -50,7 +50,7 @@ func TestOnlyAWorkerThatMissedTheFirstRoundIsLate(t *testing.T) {
 	// The first round meets, and its world never starts.
 	survivor, victim := worker(0), worker(1)
 	old := start(survivor)
-	_, err := victim.Enter(ctx, 0, time.Minute)
+	_, err := victim.Enter(ctx, driver.Config{PeerTimeout: time.Minute})
 	require.NoError(t, err)
 	server.Died(1, "it was killed")
 	newcomer := worker(2)
@@ -113,7 +113,7 @@ func TestAWorldOfTheProgramsOwnIsNoGeneration(t *testing.T) {
 	_, err = join(ctx, alone)
 	require.NoError(t, err)
 	heir := worker(1)
-	go heir.Enter(ctx, 0, time.Minute) //nolint:errcheck // it only waits
+	go heir.Enter(ctx, driver.Config{PeerTimeout: time.Minute}) //nolint:errcheck // it only waits
 	require.Eventually(t, func() bool { return l.Pending() != 0 }, time.Minute, time.Millisecond)
 	assert.Zero(t, alone.Pending())
 	assert.NoError(t, alone.Leave(nil))

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/internal/backend"
@@ -28,7 +31,7 @@ type Launcher struct {
 
 	world  distributed.ComputationModel
 	member *membership.Member // in that world; nil unless the job's membership can change
-	empty  *membership.Worker // from the worker's first Join, if that was made here, until Synced
+	empty  *membership.Worker // until Synced: from the worker's first Join, if that was made here, or from one after a world that it missed
 
 	failedJoins int  // worlds in a row that did not start, though no worker ended
 	newcomer    bool // the worker has come to a running elastic job, and has had no world yet
@@ -36,7 +39,8 @@ type Launcher struct {
 
 // NewLauncher returns the membership of whatever started this process. The options are for [distributed.Init].
 func NewLauncher(opts ...distributed.Option) *Launcher {
-	return &Launcher{opts: opts, recovers: Policy().Mode != env.Fixed}
+	w, _ := backend.WorkerOf(opts) // Init reports the error
+	return &Launcher{opts: opts, recovers: Policy().Mode != env.Fixed || w != nil && w.Coordinated}
 }
 
 // maxFailedJoins stops workers that cannot reach each other, which another round will not help.
@@ -56,10 +60,12 @@ func (l *Launcher) Join(ctx context.Context) (_ distributed.ComputationModel, er
 	}
 	before := w.Member()
 	if before == nil {
-		l.empty = w
 		w.Empty.Store(true)
 	}
 	l.world, err = distributed.Init(ctx, l.opts...)
+	if w.Empty.Load() && (before == nil || w.Coordinated) {
+		l.empty = w
+	}
 	l.member = w.Member()
 	if l.member == before { // no round was held: Init failed first, or the options describe another job
 		l.member = nil
@@ -72,7 +78,7 @@ func (l *Launcher) Join(ctx context.Context) (_ distributed.ComputationModel, er
 	// A round was held, but its members could not connect.
 	l.failedJoins++
 	if before == nil {
-		l.newcomer = w.Mode == env.Elastic && l.member.Since > 1
+		l.newcomer = w.Mode == env.Elastic && l.member.Since > 1 && !w.Coordinated
 	} else if before.Endings != l.member.Endings {
 		l.failedJoins = 1
 	}
@@ -101,7 +107,7 @@ func (l *Launcher) Leave(cause error) error {
 // Recovers reports whether another generation can follow the first.
 func (l *Launcher) Recovers() bool { return l.recovers }
 
-// Late reports, after a Join, whether the worker missed the job's first round and has yet to get the job's state.
+// Late reports, after a Join, whether the worker has missed a world and has yet to get the job's state.
 func (l *Launcher) Late() bool { return l.empty != nil && l.member != nil && l.member.Since > 1 }
 
 // Synced notes that the worker has the job's state. Until some other worker
@@ -120,6 +126,28 @@ func (l *Launcher) Pending() Change {
 		return 0
 	}
 	return l.member.Pending()
+}
+
+// HeedSIGTERM makes that signal ask for the removal of a coordinator's worker, until stop is
+// called. Under Kolo's launcher the signal stops the whole job, and is left alone.
+func (l *Launcher) HeedSIGTERM() (stop func()) {
+	w, _ := backend.WorkerOf(l.opts) // Init reports the error
+	if !l.recovers || w == nil || !w.Coordinated {
+		return func() {}
+	}
+	signals, stopped := make(chan os.Signal, 1), make(chan struct{})
+	signal.Notify(signals, syscall.SIGTERM)
+	go func() {
+		select {
+		case <-signals:
+			w.Leave()
+		case <-stopped:
+		}
+	}()
+	return func() {
+		signal.Stop(signals)
+		close(stopped)
+	}
 }
 
 // Finish votes at the launcher that the work is done. It returns true once all members of

@@ -255,7 +255,7 @@ func TestDeathsInsideInit(t *testing.T) {
 	waiting := begin(joinAgain, a, c)
 	for attempt := range 6 {
 		b := j.worker(1, attempt)
-		seat, err := b.Enter(b.ctx, 0, time.Minute)
+		seat, err := b.Enter(b.ctx, driver.Config{PeerTimeout: time.Minute})
 		require.NoError(t, err)
 		if attempt%2 == 1 { // it dies only after the cards, and a stranger has its port
 			_, err = rendezvous.Join(b.ctx, j.Addr(), secret, 1, 3, func(net.Addr) ([]byte, error) {

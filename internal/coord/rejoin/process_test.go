@@ -21,6 +21,7 @@ import (
 
 	_ "github.com/kolo-go/kolo/backends/tcp"
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/backend"
 	"github.com/kolo-go/kolo/internal/coord/rejoin"
 	"github.com/kolo-go/kolo/internal/job/env"
 	"github.com/kolo-go/kolo/internal/job/membership"
@@ -54,7 +55,7 @@ func work(ctx context.Context) error {
 		for first := true; err == nil; first = false {
 			sums := []int32{stop.Load(), 1}
 			if err = distributed.AllReduce(ctx, m, sums, distributed.Sum); err == nil && first {
-				self, _ := membership.Self()
+				self, _ := backend.WorkerOf([]distributed.Option{})
 				fmt.Println(self.Member().Endings, sums[1], rejoin.Policy().Attempt)
 			}
 			if err == nil && sums[0] > 0 {

@@ -20,7 +20,7 @@ import (
 const claimedVar = "KOLO_CLAIMED"
 
 // ownVariables lead to the job under any launcher.
-var ownVariables = []string{SecretVar, SecretFileVar, RendezvousVar, "HOROVOD_SECRET_KEY"}
+var ownVariables = []string{SecretVar, SecretFileVar, RendezvousVar, CoordinatorVar, "HOROVOD_SECRET_KEY"}
 
 // claim is what this process has taken out of its environment.
 var claim = struct {

@@ -75,6 +75,9 @@ func Launched() (Launch, error) {
 
 // Alone returns an error if the environment says that this process is one of many.
 func Alone() error {
+	if addr := Coordinator(); addr != "" {
+		return fmt.Errorf("%s=%s makes this process one of many; unset it to run the process alone", CoordinatorVar, addr)
+	}
 	l, err := Launched()
 	if err == nil && (l.Size > 1 || l.Mode == Elastic) {
 		return fmt.Errorf("%s started this process as one of many (%s=%s); %s", l.Launcher, l.SizeVariable, value(l.SizeVariable), RunAlone)

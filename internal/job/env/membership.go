@@ -30,6 +30,8 @@ func (m Mode) String() string { return modeNames[m] }
 type Membership struct {
 	Mode    Mode
 	Attempt int // how often it has been respawned
+
+	Coordinated bool // the rendezvous is a coordinator, which has started no worker and may be replaced
 }
 
 // Env returns the variables that a launcher gives a worker, as name=value. It

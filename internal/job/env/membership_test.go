@@ -9,7 +9,7 @@ import (
 )
 
 func TestOnlyAnElasticWorkerMayLieBeyondTheSize(t *testing.T) {
-	for _, m := range []Membership{{Fixed, 0}, {Respawn, 2}, {Elastic, 1}} {
+	for _, m := range []Membership{{Mode: Fixed, Attempt: 0}, {Mode: Respawn, Attempt: 2}, {Mode: Elastic, Attempt: 1}} {
 		for _, v := range append(m.Env(), "KOLO_LAUNCHER=kolo", "KOLO_RANK=5", "KOLO_WORLD_SIZE=2", "KOLO_LOCAL_SIZE=2") {
 			name, value, _ := strings.Cut(v, "=")
 			t.Setenv(name, value)

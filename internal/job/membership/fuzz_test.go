@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/job/env"
 	"github.com/kolo-go/kolo/internal/job/wire"
 )
@@ -52,7 +53,7 @@ func FuzzView(f *testing.F) {
 		w := NewWorker(env.Launch{})
 		near, far := net.Pipe()
 		w.session = wire.NewSession[view, message](near, 0)
-		go w.listen()
+		go w.keep(w.session)
 		go func() {
 			server := wire.NewSession[message, view](far, 0)
 			_, _ = server.Receive()
@@ -60,7 +61,7 @@ func FuzzView(f *testing.F) {
 			server.Close()
 		}()
 		defer w.Close()
-		if member, err := w.Enter(t.Context(), 0, time.Second); err == nil {
+		if member, err := w.Enter(t.Context(), driver.Config{PeerTimeout: time.Second}); err == nil {
 			assert.True(t, member.Rank >= 0 && member.Rank < member.Size)
 		}
 	})

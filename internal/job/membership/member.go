@@ -3,6 +3,10 @@ package membership
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
+
+	"github.com/kolo-go/kolo/internal/job/rendezvous"
 )
 
 // Member is a worker in one generation. The members go on to meet, by
@@ -16,7 +20,31 @@ type Member struct {
 func (m *Member) Pending() Change {
 	m.worker.mu.Lock()
 	defer m.worker.mu.Unlock()
+	if v := m.worker.view; m.worker.leaving || m.worker.Coordinated && v.GivenUp+v.Refused != "" { // no launcher stops it
+		return v.Change | Removed
+	}
 	return m.worker.view.Change
+}
+
+// Saw notes what the member's backend has itself seen of another rank: that it died, or else that it was out of reach.
+func (m *Member) Saw(rank int, died bool) {
+	m.note(func(seen *sightings) {
+		ranks := &seen.Unreachable
+		if died {
+			ranks = &seen.Died
+		}
+		if !slices.Contains(*ranks, rank) {
+			*ranks = append(*ranks, rank)
+		}
+	})
+}
+
+func (m *Member) note(change func(*sightings)) {
+	m.worker.mu.Lock()
+	defer m.worker.mu.Unlock()
+	if m.worker.view.Assignment.Generation == m.Generation {
+		change(&m.worker.seen)
+	}
 }
 
 // Finish votes that the work is done. It returns true once all members have, and
@@ -40,8 +68,16 @@ func (m *Member) Guard(ctx context.Context, start func(context.Context) error) e
 		cancel(cmp.Or[error](err, &v.Loss))
 	}()
 	err := start(guarded)
-	if err != nil && guarded.Err() != nil && ctx.Err() == nil {
+	switch {
+	case err == nil:
+		m.note(func(seen *sightings) { seen.Started, m.worker.worked = true, m.worker.worked || !m.Interim })
+	case ctx.Err() != nil:
+	case guarded.Err() != nil:
 		return context.Cause(guarded)
+	case m.worker.Coordinated && errors.Is(err, rendezvous.ErrLost):
+		m.worker.mu.Lock()
+		defer m.worker.mu.Unlock()
+		return new(m.worker.lostCoordinator())
 	}
 	return err
 }

@@ -11,15 +11,19 @@
 // no further round could complete. A stuck worker is one that runs but keeps others
 // waiting for too long.
 //
-// All decisions are made by a state machine (state.go and stuck.go) that has no I/O,
-// clock or goroutine: events go in and actions come out. The scripts in testdata show
-// what it does. [Server] runs it in the launcher, and [Worker] is the other end of the
-// session that each worker keeps with that server.
+// A coordinator does the same for workers that a scheduler starts (open.go and gather.go). They choose
+// their own ids, and come unannounced. It may die, or be cut off: the workers then bring the job's
+// history to the next, and that keeps two worlds from both going on (history.go).
+//
+// All decisions are made by a state machine that has no I/O, clock or goroutine: events go in and
+// actions come out. The scripts in testdata show what it does. [Server] runs it in the launcher or
+// the coordinator, and [Worker] is the other end of the session that each worker keeps with that server.
 package membership
 
 import (
 	"time"
 
+	"github.com/kolo-go/kolo/internal/job/env"
 	"github.com/kolo-go/kolo/internal/job/rendezvous"
 )
 
@@ -40,6 +44,10 @@ const (
 	Finished
 	// GivenUp says Why the job cannot recover. The launcher stops it.
 	GivenUp
+	// Note is for a coordinator's log, and Why is its text.
+	Note
+	// Deserted says that a coordinator's job has finished, and its last worker has gone.
+	Deserted
 )
 
 // Event is what the launcher is told. Its kind says which fields are set.
@@ -67,6 +75,11 @@ type Assignment struct {
 	Round      int // counted from 1
 	Endings    int // how many of the job's workers had ended by then
 	Since      int // the first round that assigned this worker a rank, whether or not its world started
+
+	// Only a coordinator sets these.
+	Stale      bool // a world has started without this worker, so what state it has is out of date
+	Interim    bool // the round holds too many, to have a quorum: its world is to start and close, and do no work
+	SpansHosts bool // not all members reach the coordinator over loopback
 }
 
 // op says what a worker's message is. A call is a message that gets an answer.
@@ -79,6 +92,9 @@ const (
 	opQuit              // it withdraws its call and leaves its generation, because of Why
 	opOverdue           // it has waited for the start timeout, which is Why
 	opGiveUp            // the job cannot recover, because of Why
+	opLeave             // it is to be removed
+	opGone              // it will never come back
+	opStatus            // in place of opHello, from a process that only asks a coordinator
 )
 
 // message is what a worker sends.
@@ -86,14 +102,36 @@ type message struct {
 	Op         op
 	Hello      hello
 	Call       uint64 // counts the worker's calls
-	Generation uint64
+	Again      bool   // the call was first made in an earlier session
+	Generation uint64 // of the worker's latest assignment
+	Seen       sightings
 	Why        string
 	Empty      bool // with opEnter: see [Worker.Empty]
+}
+
+// sightings are what a member has itself seen of its generation.
+type sightings struct {
+	Started           bool  // its world has, so all members have accepted their ranks
+	Died, Unreachable []int // ranks
 }
 
 type hello struct {
 	ID, Attempt int
 	PeerTimeout time.Duration // the silence after which it counts as stuck
+
+	// The rest is for a coordinator.
+	Coordinated       bool
+	Mode              env.Mode
+	Seat, Size        int // in Respawn mode, the rank that it must have, and the world's size or 0
+	Host              string
+	PID               int
+	Loopback          bool // it reaches the coordinator over loopback
+	CollectiveTimeout time.Duration
+
+	History        *history
+	Assignment     Assignment // its latest
+	Seen           sightings
+	Empty, Leaving bool
 }
 
 // view is all that a worker is told. Each replaces the last.
@@ -104,6 +142,9 @@ type view struct {
 
 	Change Change
 	Loss   rendezvous.ExitedError // the first failure in the assignment's generation
+
+	History *history // a coordinator's. It is sent only when it has changed
+	Status  *Status  // the answer to opStatus
 
 	// These are final.
 	Removed bool

@@ -56,7 +56,7 @@ func (s *schedule) ask(a *actor, o op) {
 func (s *schedule) act(a *actor) {
 	switch {
 	case a.dead && a.w != nil && a.w.attached && s.IntN(2) == 0: // which may come before or after the launcher sees the exit
-		s.detach(a.w)
+		s.detach(a.w, true)
 	case a.dead:
 		s.reap(a)
 	case a.frozen:

@@ -107,7 +107,7 @@ func (p *player) give(event string, id int) {
 	case "silent":
 		p.silent(w, time.Second)
 	case "disconnect":
-		p.detach(w)
+		p.detach(w, true)
 	default:
 		require.Contains(p.T, ops, event)
 		p.attach(hello{ID: id, Attempt: w.attempt})

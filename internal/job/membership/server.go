@@ -3,6 +3,7 @@ package membership
 import (
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -24,23 +25,32 @@ type Server struct {
 
 	mu       sync.Mutex
 	state    state
-	sessions map[*worker]session
+	sessions map[*worker]*session
+	watching bool    // the sessions have their timeouts
 	backlog  []Event // not yet read by the launcher
 }
 
 type session struct {
 	*wire.Session[message, view]
 	timeout time.Duration
+	history *history // the last that it was sent
 }
 
 // Serve lets the workers of a rendezvous come and go, in Respawn or Elastic mode, until
 // that closes. least is the fewest ranks of an elastic round. The launcher must then call
 // [Server.Expect] for all the first workers before it starts any. Each needs [env.Membership.Env].
 func Serve(r *rendezvous.Server, mode env.Mode, least int) *Server {
-	s := &Server{
-		Server: r, queued: wake.New(),
-		state: state{mode: mode, least: least, generation: rand.Uint64() >> 1}, sessions: map[*worker]session{},
-	}
+	return serve(r, state{mode: mode, least: least, serial: rand.Uint64() >> 1})
+}
+
+// Coordinate makes a rendezvous the coordinator of a job, new or under way, until it closes. The
+// caller need only take the events: the last is [Deserted] or [GivenUp].
+func Coordinate(r *rendezvous.Server, size Size) *Server {
+	return serve(r, newOpenState(size, time.Now().UnixNano(), rand.Uint64()>>1))
+}
+
+func serve(r *rendezvous.Server, initial state) *Server {
+	s := &Server{Server: r, queued: wake.New(), state: initial, sessions: map[*worker]*session{}, watching: true}
 	r.HandleWorkers(s.serve)
 	go s.run()
 	return s
@@ -115,18 +125,34 @@ func (s *Server) step(event func()) {
 		s.ExitedOn(todo.loss.Host, todo.loss.Rank, todo.loss.Why)
 	}
 	for _, w := range todo.tell {
-		s.sessions[w].Send(w.view)
+		s.sessions[w].tell(w.view)
 	}
-	watching := s.state.watching()
-	for _, session := range s.sessions {
-		if !watching {
-			session.timeout = 0
+	if watching := s.state.watching() || s.state.open != nil; watching != s.watching {
+		s.watching = watching
+		for _, session := range s.sessions {
+			session.watch(watching)
 		}
-		session.SetTimeout(session.timeout)
 	}
 	s.backlog = append(s.backlog, todo.events...)
 	if len(todo.events) > 0 {
 		s.queued.Notify()
+	}
+}
+
+func (s *session) tell(v view) {
+	if v.History == s.history {
+		v.History = nil
+	} else {
+		s.history = v.History
+	}
+	s.Send(v)
+}
+
+func (s *session) watch(on bool) {
+	if on {
+		s.SetTimeout(s.timeout)
+	} else {
+		s.SetTimeout(0)
 	}
 }
 
@@ -151,19 +177,24 @@ func (s *Server) serve(conn *wire.Conn) {
 	if err != nil {
 		return
 	}
+	if m.Op == opStatus {
+		peer.Send(s.status())
+		return
+	}
 	var w *worker
 	var refusal string
 	s.step(func() {
 		w, refusal = s.state.attach(m.Hello)
 		if w != nil {
-			s.sessions[w] = session{peer, max(m.Hello.PeerTimeout, shortestLimit)}
+			s.sessions[w] = &session{Session: peer, timeout: max(m.Hello.PeerTimeout, shortestLimit)}
+			s.sessions[w].watch(s.watching)
 		}
 	})
 	if w == nil {
 		peer.Send(view{Refused: refusal})
 		return
 	}
-	for m, err = peer.Receive(); err == nil; m, err = peer.Receive() {
+	for m, err = peer.Receive(); err == nil && m.Op != opGone; m, err = peer.Receive() {
 		s.step(func() { s.state.hear(w, m) })
 	}
 	if silence, ok := errors.AsType[*wire.SilenceError](err); ok {
@@ -172,7 +203,8 @@ func (s *Server) serve(conn *wire.Conn) {
 	if s.Context().Err() == nil { // otherwise the launcher has ended the session, and no worker is to blame
 		s.step(func() {
 			delete(s.sessions, w)
-			s.state.detach(w)
+			// A process that dies closes its sockets. A reset proves nothing, as a firewall or a closed socket sends one too.
+			s.state.detach(w, err == nil || errors.Is(err, io.EOF) && !errors.Is(err, wire.ErrGoodbye))
 		})
 	}
 }

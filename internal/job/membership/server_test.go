@@ -30,12 +30,12 @@ func TestOnlySilenceMakesAWorkerStuck(t *testing.T) {
 	s.Expect(0, "here")
 	s.Expect(1, "there")
 
-	frozen, err := rendezvous.DialWorker(t.Context(), r.Addr(), secret, 1)
+	frozen, err := rendezvous.DialWorker(t.Context(), r.Addr(), secret, 0)
 	require.NoError(t, err)
 	defer frozen.Close() //nolint:errcheck // nothing is left to send
 	require.NoError(t, wire.Write(frozen, message{Hello: hello{ID: 1, PeerTimeout: 2 * time.Millisecond}}))
 	require.NoError(t, wire.Write(frozen, message{Op: opEnter, Call: 1}))
-	member, err := live.Enter(t.Context(), 0, time.Minute)
+	member, err := live.Enter(t.Context(), driver.Config{PeerTimeout: time.Minute})
 	require.NoError(t, err)
 	<-s.Changed()
 	assert.Equal(t, []Event{{Kind: Met, Round: 1, IDs: []int{0, 1}}}, s.TakeEvents())
@@ -49,6 +49,6 @@ func TestOnlySilenceMakesAWorkerStuck(t *testing.T) {
 
 func TestAWorkerOfAFixedJobIsRefused(t *testing.T) {
 	_, w := listen(t)
-	_, err := w.Enter(t.Context(), 0, time.Minute)
+	_, err := w.Enter(t.Context(), driver.Config{PeerTimeout: time.Minute})
 	assert.ErrorContains(t, err, "refused worker 0: the job's membership is fixed")
 }

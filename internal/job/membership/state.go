@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/kolo-go/kolo/groups"
 	"github.com/kolo-go/kolo/internal/job/env"
@@ -18,18 +19,23 @@ type state struct {
 	mode   env.Mode
 	least  int // ranks in an elastic round
 	limits Limits
+	*open  // nil in a launcher
 
 	workers []*worker // those that have not ended, in the order in which they were expected
 	members []*worker // of the current generation, in rank order
 	rounds  int
 	endings int // of workers, so far
 
+	serial     uint64 // the latest generation that began here
 	generation uint64
 	broken     bool   // the current generation is over
 	missed     string // what became of the first rank not to be respawned, or of the last elastic member to go
 	short      bool   // the Short event of this round has gone out
 	finished   bool
 	cause      string // why the job was given up
+
+	paths    []path       // that broke in the current generation
+	suspects map[int]bool // the ids on those of the last
 
 	out actions
 }
@@ -45,6 +51,7 @@ type actions struct {
 // worker is one attempt of an id.
 type worker struct {
 	id, attempt int
+	seat        int // its rank in Respawn mode
 	host        string
 	since       int  // the first round that it was in, or 0
 	initial     bool // the first round waits for it
@@ -61,6 +68,14 @@ type worker struct {
 
 	delay      delay
 	view, told view
+
+	// In a coordinator, since is 0 unless the worker was in the latest round.
+	claim    int           // its since when it was last in one
+	stale    bool          // it has missed a world
+	stranger int64         // its job, if that is another
+	away     time.Duration // for which it has had no session, or has been a stranger
+	pid      int
+	loopback bool
 }
 
 // ready draws all conclusions from the events so far, and returns what is to be done.
@@ -71,8 +86,9 @@ func (s *state) ready() actions {
 		s.tryRound()
 	}
 	var change Change
+	room := s.open == nil || s.hasRoom()
 	for _, w := range s.workers {
-		if w.waiting && w.since == 0 && !w.stuck {
+		if room && w.waiting && w.since == 0 && !w.stuck && (s.open == nil || !s.barred(w)) {
 			change |= Added
 		} else if w.removed && w.since > 0 && w.view.Assignment.Generation == s.generation {
 			change |= Removed
@@ -80,9 +96,16 @@ func (s *state) ready() actions {
 	}
 	for _, w := range s.workers {
 		w.view.Change, w.view.GivenUp = change, s.cause
+		if s.open != nil {
+			w.view.History = s.published
+		}
 		if w.attached && w.view != w.told {
 			w.told, s.out.tell = w.view, append(s.out.tell, w)
 		}
+	}
+	if s.open != nil && s.finished && len(s.workers) == 0 && !s.deserted {
+		s.deserted = true
+		s.report(Event{Kind: Deserted})
 	}
 	out := s.out
 	s.out = actions{}
@@ -101,9 +124,14 @@ func (s *state) find(id int) *worker {
 }
 
 func (s *state) name(w *worker) string {
-	name := fmt.Sprint("rank ", w.id)
-	if s.mode == env.Elastic {
-		name = fmt.Sprint("worker ", w.id)
+	name := fmt.Sprint("worker ", w.id)
+	switch {
+	case s.open != nil && w.pid == 0:
+		name = fmt.Sprint("rank ", slices.Index(s.members, w))
+	case s.mode == env.Respawn:
+		name = fmt.Sprint("rank ", w.seat)
+	case s.open != nil:
+		name = fmt.Sprint("process ", w.pid)
 	}
 	if w.host != "" {
 		name += " on " + w.host
@@ -113,7 +141,7 @@ func (s *state) name(w *worker) string {
 
 func (s *state) expect(id, attempt int, host string) {
 	if s.find(id) == nil {
-		s.workers = append(s.workers, &worker{id: id, attempt: attempt, host: host, initial: s.rounds == 0})
+		s.workers = append(s.workers, &worker{id: id, seat: id, attempt: attempt, host: host, initial: s.rounds == 0})
 	}
 }
 
@@ -153,11 +181,13 @@ func (s *state) drop(id int, why string, failed bool) {
 func (s *state) end(w *worker, why string, failed bool) {
 	s.workers = slices.DeleteFunc(s.workers, func(other *worker) bool { return other == w })
 	s.endings++
-	if s.mode == env.Elastic && w.mayHaveState() {
+	if (s.mode == env.Elastic || s.open != nil) && w.mayHaveState() {
 		s.missed = s.name(w) + ": " + why
 	}
 	w.ended, w.waiting = true, false
-	w.view.Refused = "the launcher has seen it end: " + why
+	if w.view.Refused = why; s.open == nil {
+		w.view.Refused = "the launcher has seen it end: " + why
+	}
 	if w.attached {
 		s.out.tell = append(s.out.tell, w)
 	}
@@ -178,6 +208,9 @@ func (w *worker) inCall() bool { return w.waiting || w.voted }
 
 // needed reports whether a removed worker must first hand the state to those that stay.
 func (s *state) needed(w *worker) bool {
+	if s.open != nil {
+		return w == s.keeper()
+	}
 	return w.hasState() && !s.finished && s.any((*worker).stays) &&
 		!s.any(func(other *worker) bool { return other.stays() && other.hasState() })
 }
@@ -200,6 +233,10 @@ func (s *state) giveUp(cause string) {
 func (s *state) finish() {
 	if !s.finished && s.cause == "" {
 		s.finished = true
+		if s.open != nil {
+			s.history.Done = cmp.Or(s.history.Done, s.generation)
+			s.publish()
+		}
 		s.report(Event{Kind: Finished})
 	}
 }
@@ -208,6 +245,10 @@ func (s *state) finish() {
 func (s *state) attach(h hello) (_ *worker, refusal string) {
 	w := s.find(h.ID)
 	switch {
+	case h.Coordinated != (s.open != nil):
+		return nil, "it takes a launcher for a coordinator, or a coordinator for a launcher"
+	case h.Coordinated:
+		return s.welcome(h)
 	case w == nil:
 		return nil, "the launcher does not expect it"
 	case w.attempt != h.Attempt:
@@ -219,8 +260,13 @@ func (s *state) attach(h hello) (_ *worker, refusal string) {
 	return w, ""
 }
 
-// detach takes in the end of a worker's session. What became of its process is for the launcher to say.
-func (s *state) detach(w *worker) {
+// detach takes in the end of a worker's session. died says that it ended as it does with the process,
+// which counts only in a coordinator: a launcher sees for itself.
+func (s *state) detach(w *worker, died bool) {
+	if s.open != nil {
+		s.hungUp(w, died)
+		return
+	}
 	w.attached, w.waiting = false, false
 	s.leave(w, "its connection to the launcher ended", false)
 }
@@ -245,17 +291,24 @@ func (s *state) leave(w *worker, why string, failed bool) {
 
 // hear takes in what an attached worker says.
 func (s *state) hear(w *worker, m message) {
-	if w.ended {
+	if w.ended || w.stranger != 0 {
 		return
+	}
+	if s.open != nil {
+		s.learn(m.Generation, m.Seen)
 	}
 	switch m.Op {
 	case opEnter:
+		if m.Generation == s.generation {
+			s.notePaths(w, m.Seen.Unreachable)
+		}
 		w.call, w.waiting, w.voted, w.empty = m.Call, true, false, m.Empty
 		s.leave(w, "it has gone on to the next round", false)
 	case opVote:
 		w.call, w.waiting, w.voted = m.Call, false, m.Generation == s.generation && slices.Contains(s.members, w)
-		if !w.voted {
-			w.view.Answered, w.view.Done = w.call, false
+		again := s.open != nil && m.Again && m.Generation == s.history.Done // it has missed the answer
+		if !w.voted || again {
+			w.voted, w.view.Answered, w.view.Done = false, w.call, again
 		}
 	case opQuit:
 		w.waiting, w.voted = false, false
@@ -264,6 +317,8 @@ func (s *state) hear(w *worker, m message) {
 		s.overdue(m.Why)
 	case opGiveUp:
 		s.giveUp(m.Why)
+	case opLeave:
+		s.remove(w.id)
 	}
 }
 
@@ -275,98 +330,7 @@ func (s *state) overdue(timeout string) {
 			absent, w.initial = append(absent, w.id), false
 		}
 	}
-	if len(absent) > 0 && s.mode == env.Respawn {
+	if len(absent) > 0 && s.mode == env.Respawn && s.open == nil {
 		s.giveUp(fmt.Sprintf("%s did not call Init within the start timeout of %s", mismatch.Ranks(groups.Of(absent...)), timeout))
 	}
-}
-
-// countVotes answers the voters once all members have voted, or as soon as the generation breaks.
-func (s *state) countVotes() {
-	done := !s.broken
-	if len(s.members) == 0 || done && slices.ContainsFunc(s.members, func(w *worker) bool { return !w.voted }) {
-		return
-	}
-	for _, w := range s.members {
-		if w.voted {
-			w.voted, w.view.Answered, w.view.Done = false, w.call, done
-		}
-	}
-	if done {
-		s.finish()
-	}
-}
-
-// dismiss tells the workers that are not wanted, once they are in no generation.
-func (s *state) dismiss() {
-	for _, w := range s.workers {
-		w.removed = w.removed || s.finished && w.since == 0
-		if w.removed && (w.waiting || w.since == 0) && !s.needed(w) {
-			if w.mayHaveState() {
-				s.missed = s.name(w) + ": it was removed"
-			}
-			w.waiting, w.view.Removed = false, true
-		}
-	}
-}
-
-// tryRound completes the round if it can, and gives the job up if it never could.
-func (s *state) tryRound() {
-	var present []*worker
-	awaited := false
-	for _, w := range s.workers {
-		switch {
-		case w.removed && !s.needed(w):
-		case w.waiting && !w.stuck:
-			present = append(present, w)
-		case s.mode == env.Respawn, w.since > 0, w.initial && s.rounds == 0:
-			awaited = true
-		}
-	}
-	switch {
-	case s.mode == env.Elastic && s.rounds > 0 && !s.any((*worker).stays):
-		if !s.finished && !s.any((*worker).mayHaveState) {
-			s.giveUp("no worker that held the training state is left (" + s.missed + ")")
-		}
-	case len(present) == 0:
-	case s.mode == env.Respawn && s.missed != "":
-		s.giveUp("the other ranks still need " + s.missed)
-	case awaited:
-	case s.mode == env.Respawn || len(present) >= s.least:
-		s.complete(present)
-	case s.finished:
-		s.giveUp(fmt.Sprintf("only %d of at least %d workers are left, and none is started after the job has finished", len(present), s.least))
-	case !s.short:
-		s.short = true
-		s.report(Event{Kind: Short, IDs: ids(present)})
-	}
-}
-
-// complete starts a generation. A respawned worker keeps its id as its rank. In an elastic
-// job the oldest come first, so that rank 0 has the state to give to the others.
-func (s *state) complete(present []*worker) {
-	s.rounds++
-	s.generation++
-	for _, w := range present {
-		w.since = cmp.Or(w.since, s.rounds)
-	}
-	slices.SortFunc(present, func(a, b *worker) int {
-		if s.mode == env.Respawn {
-			return cmp.Compare(a.id, b.id)
-		}
-		return cmp.Or(cmp.Compare(a.since, b.since), cmp.Compare(a.id, b.id))
-	})
-	s.members, s.broken, s.short = present, false, false
-	for rank, w := range present {
-		w.waiting, w.view = false, view{Answered: w.call, Assignment: Assignment{s.generation, rank, len(present), s.rounds, s.endings, w.since}}
-	}
-	s.out.admit, s.out.loss = ids(present), nil
-	s.report(Event{Kind: Met, Round: s.rounds, IDs: ids(present)})
-}
-
-func ids(workers []*worker) []int {
-	ids := make([]int, len(workers))
-	for i, w := range workers {
-		ids[i] = w.id
-	}
-	return ids
 }

@@ -31,11 +31,17 @@ func (s *state) watching() bool { return s.cause == "" && (!s.finished || s.any(
 // silent takes in that a worker's session has heard nothing for the timeout.
 func (s *state) silent(w *worker, timeout time.Duration) {
 	w.waiting = false
-	s.markStuck(w, fmt.Sprintf("it was silent for %v", timeout))
+	if s.open == nil {
+		s.markStuck(w, fmt.Sprintf("it was silent for %v", timeout))
+	} else {
+		w.away = patience // it has had its time
+	}
 }
 
 func (s *state) markStuck(w *worker, why string) {
-	if !w.stuck && !w.ended {
+	if s.open != nil { // nobody kills it, so it is told to go
+		s.part(w, why)
+	} else if !w.stuck && !w.ended {
 		w.stuck = true
 		s.report(Event{Kind: Stuck, ID: w.id, Attempt: w.attempt, Why: why})
 		s.leave(w, why, true)
@@ -45,13 +51,16 @@ func (s *state) markStuck(w *worker, why string) {
 // tick adds time during which the launcher ran to the delays of the workers for whom others wait.
 // A newcomer's wait does not count against members: they may all be busy, and hold the state.
 func (s *state) tick(d time.Duration) {
+	if s.open != nil {
+		s.age(d)
+	}
 	if !s.watching() {
 		return
 	}
 	anyWaits := s.rounds > 0 && s.any((*worker).inCall)
 	memberWaits := s.any(func(w *worker) bool { return w.since > 0 && w.inCall() })
 	voting := slices.ContainsFunc(s.members, func(w *worker) bool { return w.voted && !w.ended })
-	for _, w := range s.workers {
+	for _, w := range slices.Clone(s.workers) {
 		var limit time.Duration
 		var why string
 		awaited := memberWaits && (w.stays() || s.needed(w) || voting && slices.Contains(s.members, w))

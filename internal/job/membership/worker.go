@@ -4,18 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"math/rand/v2"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/job/env"
-	"github.com/kolo-go/kolo/internal/job/rendezvous"
 	"github.com/kolo-go/kolo/internal/job/wire"
 )
 
-// longestWhy bounds a cause that travels to every worker.
-const longestWhy = 4 << 10
+const (
+	// longestWhy bounds a cause that travels to every worker.
+	longestWhy = 4 << 10
+
+	// partingTime is how long a leaving worker waits to be let go. Kubernetes and Slurm kill it after 30 s.
+	partingTime = 20 * time.Second
+)
 
 // ErrRemoved is the end of a worker that an elastic job no longer wants.
 var ErrRemoved = errors.New("the job no longer wants this worker")
@@ -26,114 +32,150 @@ type GivenUpError struct{ Cause string }
 func (e *GivenUpError) Error() string { return "the job was given up: " + e.Cause }
 
 // Worker is one process's end of a [Server]. From its first
-// call it keeps a session, over which the launcher sees that it is alive.
+// call it keeps a session, over which the server sees that it is alive.
 type Worker struct {
-	env.Launch // its Rank is the worker's id
+	env.Launch // under a launcher, its Rank is the worker's id
 
 	// Empty tells each round that the worker has not been given the job's state. While
 	// only such workers stay, one that has the state is not removed. It does not count
 	// for the workers of the first round.
 	Empty atomic.Bool
 
+	id      int
 	turn    chan struct{} // holds a token during a call
 	calls   uint64
 	dialing sync.Mutex
-	session *wire.Session[view, message]
+	life    context.Context // ends at Close
+	close   context.CancelFunc
 
 	mu      sync.Mutex
+	cfg     driver.Config                // of its first call
+	session *wire.Session[view, message] // the latest
+	pending *message                     // the call that has no answer yet
 	view    view
-	member  *Member       // the latest
-	lost    error         // what ended the connection
-	changed chan struct{} // closes at the next change of view or lost
+	seen    sightings // in the generation of the view
+	member  *Member   // the latest
+	worked  bool      // it has had a world that was no interim one
+	leaving bool
+	lost    error         // what ended the connection to a launcher
+	offline error         // why there is none to a coordinator
+	changed chan struct{} // closes at the next change of any of these
 }
 
 // NewWorker returns the worker that a launch describes. It does not connect yet.
 func NewWorker(l env.Launch) *Worker {
-	return &Worker{Launch: l, turn: make(chan struct{}, 1), changed: make(chan struct{})}
+	w := &Worker{Launch: l, id: l.Rank, turn: make(chan struct{}, 1), changed: make(chan struct{})}
+	if l.Coordinated {
+		w.id = rand.Int()
+	}
+	w.life, w.close = context.WithCancel(context.Background())
+	return w
 }
 
 var selves sync.Map // by env.Launch, as text because a Job cannot be compared
 
-// Self returns the worker that this process is, or nil if the job's membership is fixed.
-func Self() (*Worker, error) {
-	if m, err := env.ReadMembership(); err != nil || m.Mode == env.Fixed {
-		return nil, err
-	}
-	l, err := env.Launched()
-	if err != nil {
-		return nil, err
-	}
+// Self returns the worker that this process is in a job.
+func Self(l env.Launch) *Worker {
 	w, _ := selves.LoadOrStore(fmt.Sprintf("%#v", l), NewWorker(l))
-	return w.(*Worker), nil
+	return w.(*Worker)
 }
 
 // Close ends the session, as the end of the process would.
-func (w *Worker) Close() {
-	w.dialing.Lock()
-	defer w.dialing.Unlock()
-	if w.session != nil {
-		w.session.End(net.ErrClosed)
-	}
+func (w *Worker) Close() { w.close() }
+
+// TakeSeat makes a coordinator's worker one of a job of fixed size, in which it has the
+// given rank. The size may be 0, for the coordinator's. Call it before the first round.
+func (w *Worker) TakeSeat(rank, size int) {
+	w.update(func() { w.Mode, w.Rank, w.Size = env.Respawn, rank, size })
 }
 
-// connect starts the session, unless there is one. Only the launcher watches for silence:
-// should the launcher die, its reaper ends the worker.
-func (w *Worker) connect(ctx context.Context, peerTimeout time.Duration) error {
-	w.dialing.Lock()
-	defer w.dialing.Unlock()
-	if w.session != nil {
-		return nil
+// Leave asks for this worker to be removed from an elastic job. [Member.Pending] says so at once.
+func (w *Worker) Leave() {
+	w.update(func() { w.leaving = true })
+	w.send(message{Op: opLeave})
+}
+
+// update changes the worker, and wakes those that wait for a change.
+func (w *Worker) update(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+	close(w.changed)
+	w.changed = make(chan struct{})
+}
+
+// hello returns the first message of a session. mu is held.
+func (w *Worker) hello() message {
+	h := hello{ID: w.id, Attempt: w.Attempt, PeerTimeout: w.cfg.PeerTimeout, Coordinated: w.Coordinated}
+	if w.Coordinated {
+		h.Mode, h.Seat, h.Size, h.CollectiveTimeout = w.Mode, w.Rank, w.Size, w.cfg.CollectiveTimeout
+		h.Host, h.PID, h.Loopback = w.cfg.Job.Host, os.Getpid(), w.loopback()
+		h.History, h.Assignment, h.Seen, h.Empty, h.Leaving = w.view.History, w.view.Assignment, w.seen, w.Empty.Load(), w.leaving
 	}
-	conn, err := rendezvous.DialWorker(ctx, w.Rendezvous, w.Secret, w.Rank)
-	if err != nil {
-		return err
+	return message{Op: opHello, Hello: h}
+}
+
+// take makes a view the latest. mu is held.
+func (w *Worker) take(v view) {
+	if v.Assignment.Generation == 0 { // it says nothing of a round
+		v.Assignment = w.view.Assignment
 	}
-	w.session = wire.NewSession[view, message](conn, 0)
-	w.send(message{Op: opHello, Hello: hello{w.Rank, w.Attempt, peerTimeout}})
-	go w.listen()
-	return nil
+	if v.Assignment.Generation != w.view.Assignment.Generation {
+		w.seen = sightings{}
+		if v.Assignment.Stale {
+			w.Empty.Store(true)
+		}
+	} else if w.view.Loss.Why != "" {
+		v.Loss = w.view.Loss
+	}
+	if v.History == nil {
+		v.History = w.view.History
+	}
+	if v.Answered = max(v.Answered, w.view.Answered); v.Answered == w.view.Answered {
+		v.Done = w.view.Done
+	}
+	if w.pending != nil && w.pending.Op != opGiveUp && w.pending.Call == v.Answered {
+		w.pending = nil
+	}
+	w.view = v
+}
+
+// stamp completes a message with what the worker knows now, and keeps it if it is a call. mu is held.
+func (w *Worker) stamp(m message) message {
+	m.Why, m.Seen, m.Empty = m.Why[:min(len(m.Why), longestWhy)], w.seen, w.Empty.Load()
+	if m.Op != opVote {
+		m.Generation = w.view.Assignment.Generation
+	} else if m.Generation != w.view.Assignment.Generation {
+		m.Seen = sightings{}
+	}
+	switch m.Op { //nolint:exhaustive // the others leave the call as it is
+	case opEnter, opVote, opGiveUp:
+		w.pending = &m
+	case opQuit:
+		w.pending = nil
+	}
+	return m
 }
 
 // send waits for m to be written, as the process may be about to exit.
 func (w *Worker) send(m message) {
-	m.Why = m.Why[:min(len(m.Why), longestWhy)]
-	w.session.Send(m)
-	w.session.Flush(time.Second)
-}
-
-// listen keeps the latest view, until the session ends.
-func (w *Worker) listen() {
-	defer w.session.End(net.ErrClosed)
-	var v view
-	for err := error(nil); err == nil && v.Refused == ""; {
-		v, err = w.session.Receive()
-		if err == nil {
-			err = v.check()
-		}
-		w.mu.Lock()
-		if err == nil {
-			w.view = v
-		} else {
-			w.lost = fmt.Errorf("the connection to the launcher at %s ended: %w", w.Rendezvous, err)
-		}
-		close(w.changed)
-		w.changed = make(chan struct{})
-		w.mu.Unlock()
+	w.mu.Lock()
+	m, session := w.stamp(m), w.session
+	if session != nil {
+		session.Send(m)
 	}
-}
-
-func (v view) check() error {
-	if p := v.Assignment; v.Answered > 0 && (p.Rank < 0 || p.Rank >= p.Size || v.Loss.Rank < 0 || v.Loss.Rank >= p.Size) {
-		return fmt.Errorf("it named a rank outside 0 to %d", p.Size-1)
+	w.mu.Unlock()
+	if session != nil {
+		session.Flush(time.Second)
 	}
-	return nil
 }
 
 // await returns the first view that is ready, or why none will be.
 func (w *Worker) await(ctx context.Context, ready func(view) bool) (view, error) {
+	var unreached, parted <-chan time.Time
 	for {
 		w.mu.Lock()
-		v, lost, changed := w.view, w.lost, w.changed
+		v, lost, offline, leaving, limit, changed := w.view, w.lost, w.offline, w.leaving, w.cfg.StartTimeout, w.changed
 		w.mu.Unlock()
 		switch {
 		case ready(v):
@@ -143,16 +185,34 @@ func (w *Worker) await(ctx context.Context, ready func(view) bool) (view, error)
 		case v.Removed:
 			return v, ErrRemoved
 		case v.Refused != "":
-			return v, fmt.Errorf("the rendezvous at %s refused worker %d: %s", w.Rendezvous, w.Rank, v.Refused)
+			return v, w.refusal(v.Refused)
 		case lost != nil:
 			return v, lost
+		case offline == nil:
+			unreached = nil
+		case unreached == nil && limit > 0:
+			unreached = time.After(limit)
+		}
+		if leaving && parted == nil {
+			parted = time.After(partingTime)
 		}
 		select {
 		case <-changed:
+		case <-unreached:
+			return v, fmt.Errorf("no coordinator was at %s for the start timeout of %v: %s", w.Rendezvous, limit, offline.Error())
+		case <-parted:
+			return v, fmt.Errorf("this worker is leaving, and in %v no other was seen to carry on the job's state", partingTime)
 		case <-ctx.Done():
 			return v, ctx.Err()
 		}
 	}
+}
+
+func (w *Worker) refusal(why string) error {
+	if w.Coordinated {
+		return fmt.Errorf("the coordinator at %s refused this worker: %s", w.Rendezvous, why)
+	}
+	return fmt.Errorf("the rendezvous at %s refused worker %d: %s", w.Rendezvous, w.id, why)
 }
 
 // call sends m and waits for its answer.
@@ -167,39 +227,39 @@ func (w *Worker) call(ctx context.Context, m message) (view, error) {
 	m.Call = w.calls
 	w.send(m)
 	v, err := w.await(ctx, func(v view) bool { return v.Answered == m.Call })
+	if err != nil && (ctx.Err() != nil || w.Coordinated) {
+		w.send(message{Op: opQuit, Why: "it stopped waiting: " + err.Error()})
+	}
 	if err != nil && ctx.Err() != nil {
-		w.send(message{Op: opQuit, Why: "it stopped waiting: " + ctx.Err().Error()})
 		err = fmt.Errorf("waiting for the other workers at %s: %w", w.Rendezvous, err)
 	}
 	return v, err
 }
 
-// Enter waits for the next round. The start timeout, unless it is 0, bounds only
-// the job's first round. After peerTimeout of silence the worker counts as stuck.
-func (w *Worker) Enter(ctx context.Context, startTimeout, peerTimeout time.Duration) (*Member, error) {
-	dialCtx := ctx
-	if startTimeout > 0 {
-		var cancel context.CancelFunc
-		dialCtx, cancel = context.WithTimeout(ctx, startTimeout)
-		defer cancel()
-	}
-	if err := w.connect(dialCtx, peerTimeout); err != nil {
+// Enter waits for the next round. The start timeout, unless it is 0, bounds a launcher's first
+// round, and any wait for a coordinator. After the peer timeout of silence the worker counts as stuck.
+func (w *Worker) Enter(ctx context.Context, cfg driver.Config) (*Member, error) {
+	if err := w.connect(ctx, cfg); err != nil {
 		return nil, err
 	}
-	if startTimeout > 0 {
-		defer time.AfterFunc(startTimeout, func() { w.send(message{Op: opOverdue, Why: startTimeout.String()}) }).Stop()
+	if cfg.StartTimeout > 0 {
+		defer time.AfterFunc(cfg.StartTimeout, func() { w.send(message{Op: opOverdue, Why: cfg.StartTimeout.String()}) }).Stop()
 	}
-	v, err := w.call(ctx, message{Op: opEnter, Empty: w.Empty.Load()})
+	v, err := w.call(ctx, message{Op: opEnter})
 	if err != nil {
 		return nil, err
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.member = &Member{v.Assignment, w}
-	return w.member, nil
+	member := &Member{v.Assignment, w}
+	var replaced bool
+	w.update(func() { w.member, replaced = member, v.Assignment.Stale && w.worked && w.Mode == env.Respawn })
+	if replaced {
+		member.Quit("it had been replaced")
+		return nil, w.refusal("the job went on with another process in its rank")
+	}
+	return member, nil
 }
 
-// Member returns what the latest [Worker.Enter] to succeed did, or nil.
+// Member returns the latest member that [Worker.Enter] made, or nil.
 func (w *Worker) Member() *Member {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -208,7 +268,7 @@ func (w *Worker) Member() *Member {
 
 // GiveUp is [Server.GiveUp]. It returns once the server knows.
 func (w *Worker) GiveUp(ctx context.Context, cause string) error {
-	if err := w.connect(ctx, env.Defaults().PeerTimeout); err != nil {
+	if err := w.connect(ctx, env.Defaults().Config); err != nil {
 		return err
 	}
 	w.send(message{Op: opGiveUp, Why: cause})

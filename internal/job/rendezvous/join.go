@@ -48,6 +48,13 @@ type Options struct {
 // ErrNotPosted is what Options.Find wraps while it should be asked again.
 var ErrNotPosted = errors.New("rank 0 has not left its address")
 
+// ErrLost is in the error of a [Join] whose server has gone.
+var ErrLost = errors.New("the rendezvous has gone")
+
+type lostError struct{ error }
+
+func (e lostError) Unwrap() []error { return []error{e.error, ErrLost} }
+
 // joiner is the state of one call of Join.
 type joiner struct {
 	Options
@@ -119,8 +126,8 @@ func (j *joiner) try(ctx context.Context) (Round, error) {
 
 // classify marks a failure to reach the server as permanent, unless the server may yet appear.
 func (j *joiner) classify(ctx context.Context, err error) error {
-	if ctx.Err() == nil && (j.Hosted || !j.MayBeStale && netaddr.Every(err, permanent)) {
-		return backoff.Permanent(fmt.Errorf("%s is not reachable: %w", j.name(), err))
+	if ctx.Err() == nil && (j.Hosted || !j.MayBeStale && IsFinal(err)) {
+		return backoff.Permanent(lostError{fmt.Errorf("%s is not reachable: %w", j.name(), err)})
 	}
 	j.noteRefusal(err)
 	return err
@@ -159,31 +166,43 @@ func (j *joiner) connect(ctx context.Context) (*wire.Conn, error) {
 	return conn, err
 }
 
+// RefusedError reports that a server has no workers that come and go.
+type RefusedError struct{ Why string }
+
+func (e *RefusedError) Error() string { return e.Why }
+
 // DialWorker connects a worker to the function that the server's [Server.HandleWorkers] was given.
-func DialWorker(ctx context.Context, addr, secret string, id int) (*wire.Conn, error) {
-	var r reply
-	conn, err := dial(ctx, addr, secret)
-	if err == nil {
-		r, err = exchange(ctx, conn, request{Worker: true})
-		err = cmp.Or(ctx.Err(), err) // the context's end has half closed the connection
-		if err == nil && r.Refused == "" {
-			return conn, nil
-		}
-		_ = conn.Close()
+// It gives the network up to reach to find the server, or with 0 all the time that ctx has.
+func DialWorker(ctx context.Context, addr, secret string, reach time.Duration) (*wire.Conn, error) {
+	conn, err := dialWith(ctx, wire.Dialer{Reach: reach}, addr, secret)
+	if err != nil {
+		return nil, err
+	}
+	r, err := exchange(ctx, conn, request{Worker: true})
+	if err = cmp.Or(ctx.Err(), err); err == nil && r.Refused != "" { // the context's end has half closed the connection
+		err = &RefusedError{r.Refused}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the rendezvous at %s is not reachable: %w", addr, err)
+		_ = conn.Close()
+		return nil, err
 	}
-	return nil, fmt.Errorf("the rendezvous at %s refused worker %d: %s", addr, id, r.Refused)
+	return conn, nil
 }
 
 // dial connects to whichever address of the list first proves the secret.
 func dial(ctx context.Context, list, secret string) (*wire.Conn, error) {
+	return dialWith(ctx, wire.Dialer{}, list, secret)
+}
+
+func dialWith(ctx context.Context, dialer wire.Dialer, list, secret string) (*wire.Conn, error) {
 	conn, _, err := netaddr.Dial(ctx, netaddr.Split(list), func(ctx context.Context, addr string) (*wire.Conn, error) {
-		return wire.Dial(ctx, "tcp", addr, secret)
+		return dialer.Dial(ctx, "tcp", addr, secret)
 	})
 	return conn, err
 }
+
+// IsFinal reports whether dialing a server again would not mend an error.
+func IsFinal(err error) bool { return netaddr.Every(err, permanent) }
 
 func permanent(err error) bool {
 	_, badAddr := errors.AsType[*net.AddrError](err)
@@ -212,7 +231,7 @@ func (j *joiner) outcome(ctx context.Context, r reply) (Round, error) {
 	case ctx.Err() != nil:
 		return Round{}, fmt.Errorf("waiting for %d ranks at %s: %s: %w", j.request.Size, j.addr, r.absent(), ctx.Err())
 	case r.Closed:
-		err = fmt.Errorf("the rendezvous at %s closed before all %d ranks had met", j.addr, j.request.Size)
+		err = lostError{fmt.Errorf("the rendezvous at %s closed before all %d ranks had met", j.addr, j.request.Size)}
 	default:
 		err = fmt.Errorf("the rendezvous at %s ended the wait without a round", j.addr)
 	}

@@ -19,6 +19,9 @@ type Dialer struct {
 	// Bulk lets packets be as long as the path claims to carry. Other connections keep theirs
 	// short, so that the job can still start and report a path that loses the long ones.
 	Bulk bool
+
+	// Reach, unless it is 0, bounds the time to connect, and not the handshake that follows.
+	Reach time.Duration
 }
 
 // shortSegment fits in a packet on any network, tunnels included.
@@ -32,7 +35,7 @@ func Dial(ctx context.Context, network, addr, secret string) (*Conn, error) {
 // Dial connects over "tcp" or "unix" to a listener run by [Serve], and authenticates
 // both ends, all within ctx.
 func (d Dialer) Dial(ctx context.Context, network, addr, secret string) (*Conn, error) {
-	var dialer net.Dialer
+	dialer := net.Dialer{Timeout: d.Reach}
 	if network == "tcp" && !d.Bulk {
 		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
 			return raw.Control(func(fd uintptr) {

@@ -31,7 +31,7 @@ import (
 
 const (
 	magic   = "KOLO"
-	version = 4 // of everything that processes say to each other
+	version = 5 // of everything that processes say to each other
 )
 
 // The errors of a handshake that trying again will not mend.

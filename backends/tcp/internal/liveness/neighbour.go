@@ -62,6 +62,7 @@ func (n *Node) listen(nb *neighbour) {
 	case errors.Is(err, wire.ErrTampered):
 		n.sever(nb.rank, err)
 	case silent:
+		n.Saw(nb.rank, false)
 		n.declareLost(nb.rank, fmt.Sprintf("it was silent for %v", n.cfg.Timeout))
 	case !greeted: // it was gone, or was closing and never knew of this session
 		n.left[nb.rank] = true
@@ -69,6 +70,7 @@ func (n *Node) listen(nb *neighbour) {
 	case errors.Is(err, wire.ErrGoodbye):
 		n.left[nb.rank] = true
 	default:
+		n.Saw(nb.rank, errors.Is(err, io.EOF)) // a reset may come from the network
 		n.declareLost(nb.rank, "its connection ended with no goodbye: it died, or exited without Close")
 	}
 	n.drop(nb)

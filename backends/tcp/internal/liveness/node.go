@@ -49,6 +49,8 @@ type Config struct {
 
 	// Dial connects to a rank, which passes its end to Accept.
 	Dial func(ctx context.Context, rank int) (net.Conn, error)
+	// Saw, unless it is nil, is told of each rank that this Node has itself seen die or be out of reach.
+	Saw func(rank int, died bool)
 }
 
 // Node is one process's part in watching the job.
@@ -157,7 +159,15 @@ func (n *Node) Sever(rank int, cause error) {
 	n.sever(rank, cause)
 }
 
+// Saw is Config.Saw.
+func (n *Node) Saw(rank int, died bool) {
+	if n.cfg.Saw != nil {
+		n.cfg.Saw(rank, died)
+	}
+}
+
 func (n *Node) sever(rank int, cause error) {
+	n.Saw(rank, false)
 	n.publish(notice{Kind: severed, Rank: rank, Cause: n.BrokenConnection(rank, cause)})
 }
 
