@@ -58,7 +58,8 @@ func Register[A, R any](name string, fn func(ctx context.Context, arg A) (R, err
 
 // Run calls the function with arg on n ranks, each a new process of this program,
 // and waits for them. The function calls distributed.Init to meet the others. Its
-// context ends on SIGINT or SIGTERM, which ranks get when ctx ends.
+// context ends on SIGINT or SIGTERM, which ranks get when ctx ends. They form a job of
+// their own, whatever KOLO_COORDINATOR says.
 //
 // Run returns every rank's result in rank order, also when the job fails, and the
 // same error as [Command]. The results are nil only if the job could not begin.

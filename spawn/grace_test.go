@@ -25,7 +25,7 @@ func (w *cancelOnWrite) Write(p []byte) (int, error) {
 
 // The supervisor's script stop.txt shows which of the two periods applies.
 func TestAStoppedJobHasLongerThanAFailedOne(t *testing.T) {
-	c, err := newConfig(nil)
+	c, err := newConfig(nil, program{})
 	require.NoError(t, err)
 	assert.Equal(t, env.Grace{Stopped: 30 * time.Second, Ended: 5 * time.Second}, c.grace)
 

@@ -38,6 +38,8 @@ func WithStartTimeout(d time.Duration) Option { return func(c *config) { c.start
 // run one job. The number of ranks is then this host's. The launcher whose rank is
 // 0 listens at master, a host:port, where the others find it. All need the same
 // KOLO_SECRET or KOLO_SECRET_FILE.
+//
+// Launchers that bring workers to a coordinator do not meet, and ignore master. Each must have as many ranks.
 func WithNode(rank, nodes int, master string) Option {
 	return func(c *config) { c.node = &node{nodes, rank, master} }
 }
@@ -47,7 +49,7 @@ type node struct {
 	master      string
 }
 
-func (c config) hasPeers() bool { return c.node != nil && c.node.count > 1 }
+func (c config) hasPeers() bool { return c.node != nil && c.node.count > 1 && c.coordinator == "" }
 
 func (c config) checkHosts() error {
 	switch n := c.node; {
@@ -62,7 +64,7 @@ func (c config) checkHosts() error {
 		return errs.Invalid("the number of nodes must be from 1 to %d, not %d", maxRanks, n.count)
 	case n.rank < 0 || n.rank >= n.count:
 		return errs.Invalid("the node rank must be from 0 to %d, not %d", n.count-1, n.rank)
-	case n.count > 1:
+	case c.hasPeers():
 		if host, _, err := netaddr.SplitPort(n.master); err != nil {
 			return errs.Invalid("the master address %w", err)
 		} else if host == "" {

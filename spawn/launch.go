@@ -26,7 +26,7 @@ type program struct {
 // launch runs a job until it succeeds or may not restart. It returns what became of this
 // launcher's ranks in the last run that began, or nil if none could.
 func launch(ctx context.Context, n int, prog program, opts []Option) (ranks []supervisor.RankResult, err error) {
-	c, err := newConfig(opts)
+	c, err := newConfig(opts, prog)
 	switch {
 	case !mainCalled():
 		return nil, errs.Invalid("call spawn.Main() first in main, or in TestMain")

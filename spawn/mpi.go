@@ -48,7 +48,7 @@ func (c config) checkMPI() error {
 }
 
 // outerJobVar matches the variables of a job that the launcher itself runs in, which mpirun's ranks would take for theirs.
-const outerJobVar = `^(KOLO_(LAUNCHER|RENDEZVOUS)|HOROVOD_(SIZE|HOSTNAME|SECRET_KEY)|` +
+const outerJobVar = `^(KOLO_(LAUNCHER|RENDEZVOUS|COORDINATOR)|HOROVOD_(SIZE|HOSTNAME|SECRET_KEY)|` +
 	`(KOLO_|HOROVOD_)?(RANK|WORLD_SIZE|(LOCAL|CROSS)_(RANK|SIZE)|RESTART_COUNT|RESPAWN_COUNT|MEMBERSHIP))$`
 
 // planMPI plans mpirun as the only process. The job still serves a rendezvous, so that

@@ -38,6 +38,7 @@ type config struct {
 	node         *node
 	mpi          *MPI
 	customShell  bool
+	coordinator  string // the address of the one whose job the ranks join, if any
 
 	maxRespawns, maxRestarts int
 	elastic                  *Elastic
@@ -126,7 +127,7 @@ func DefaultSignals() []os.Signal {
 	return signals
 }
 
-func newConfig(opts []Option) (config, error) {
+func newConfig(opts []Option, prog program) (config, error) {
 	c := config{
 		output: output.Options{Stdout: os.Stdout, Stderr: os.Stderr, Tags: true}, bind: true,
 		report: 3 * time.Second, signals: DefaultSignals(), shell: []string{"ssh"},
@@ -135,6 +136,9 @@ func newConfig(opts []Option) (config, error) {
 		if opt != nil {
 			opt(&c)
 		}
+	}
+	if prog.Task == nil { // a function's caller awaits the results of a whole job
+		c.coordinator = c.findCoordinator()
 	}
 	var err error
 	if !c.graceSet {
@@ -150,7 +154,7 @@ func newConfig(opts []Option) (config, error) {
 	case slices.ContainsFunc(c.signals, func(s os.Signal) bool { _, ok := s.(syscall.Signal); return !ok }):
 		return c, errs.Invalid("%v holds something other than a syscall.Signal", c.signals)
 	}
-	return c, cmp.Or(c.checkHosts(), c.checkRecovery(), c.checkMPI())
+	return c, cmp.Or(c.checkCoordinator(), c.checkHosts(), c.checkRecovery(), c.checkMPI())
 }
 
 // size returns the number of ranks of a job for which the caller passed n.

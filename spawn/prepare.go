@@ -26,6 +26,8 @@ const partingTime = 4 * time.Second
 func (j *job) prepare(ctx context.Context, n int) (err error) {
 	j.group = &multinode.Group{}
 	switch {
+	case j.coordinator != "":
+		err = j.planGuests(n)
 	case j.mpi != nil:
 		err = j.untilStopped(ctx, func(ctx context.Context) error { return j.planMPI(ctx, n) })
 	case j.elastic != nil:
@@ -38,7 +40,7 @@ func (j *job) prepare(ctx context.Context, n int) (err error) {
 	if err == nil && j.output.Dir != "" {
 		err = output.MakeDir(j.output.Dir)
 	}
-	if err == nil && j.elastic == nil && !j.hasPeers() { // an elastic job must first know its hosts
+	if err == nil && j.elastic == nil && !j.hasPeers() && !j.Guests { // an elastic job must first know its hosts
 		err = j.listen(n)
 	}
 	if err != nil {
@@ -86,17 +88,25 @@ func (j *job) closeRendezvous() {
 	}
 }
 
+// sharedSecret returns the user's secret, for a job that reaches beyond this launcher. need begins the error if there is none.
+func (j *job) sharedSecret(need string) (string, error) {
+	secret, err := env.Secret(j.launcherVars()...)
+	switch {
+	case j.settingsErr != nil:
+		return "", j.settingsErr
+	case err != nil:
+		return "", errs.Invalid("%w", err)
+	case secret == "":
+		return "", errs.Invalid("%s: %s", need, env.MakeSecret)
+	}
+	return secret, nil
+}
+
 // joinNodes meets the other launchers, and plans the job with n ranks on this host.
 func (j *job) joinNodes(ctx context.Context, n int) (err error) {
 	j.Node = j.node.rank
-	j.secret, err = env.Secret(j.launcherVars()...)
-	switch {
-	case j.settingsErr != nil:
-		return j.settingsErr
-	case err != nil:
-		return errs.Invalid("%w", err)
-	case j.secret == "":
-		return errs.Invalid("a job of %d launchers needs a secret that they share: %s", j.node.count, env.MakeSecret)
+	if j.secret, err = j.sharedSecret(fmt.Sprintf("a job of %d launchers needs a secret that they share", j.node.count)); err != nil {
+		return err
 	}
 	c := multinode.Config{
 		Node: multinode.Node{

@@ -134,6 +134,11 @@ func (j *job) start(h *hostState, a supervisor.Action) error {
 			p.CPUs = share.CPUs
 		}
 	}
+	if j.Guests {
+		vars.forCoordinator()
+	} else {
+		delete(vars, env.CoordinatorVar) // a command that the rank starts must not join that job either
+	}
 	if j.Task != nil {
 		vars.forSelf()[workerMarker] = "1"
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kolo-go/kolo/internal/errs"
+	"github.com/kolo-go/kolo/internal/job/env"
 )
 
 // WithMaxRespawns has a rank that fails started again in its place, while the
@@ -60,12 +61,14 @@ func (c config) checkRecovery() error {
 		return errs.Invalid("the limit on respawns is negative: %d", c.maxRespawns)
 	case c.maxRestarts < 0:
 		return errs.Invalid("the limit on restarts is negative: %d", c.maxRestarts)
-	case c.maxRespawns == 0 && c.elastic == nil:
+	case c.maxRespawns == 0 && c.elastic == nil && c.coordinator == "":
 		return nil
 	case c.maxRespawns > 0 && c.elastic != nil:
 		return errs.Invalid("a job either respawns a failed rank or is elastic, not both")
 	case c.hasPeers():
 		return errs.Invalid("a launcher on each node cannot go with %s: list the hosts, or allow restarts instead", kind)
+	case backend != "tcp" && c.coordinator != "":
+		return errs.Invalid("the %s backend cannot go with %s: use tcp, or unset the variable", backend, env.CoordinatorVar)
 	case backend != "tcp":
 		return errs.Invalid("the %s backend cannot go with %s: use tcp, or allow restarts instead", backend, kind)
 	case c.elastic != nil:

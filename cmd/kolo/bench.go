@@ -13,6 +13,7 @@ import (
 
 	"github.com/kolo-go/kolo/distributed"
 	"github.com/kolo-go/kolo/internal/bench"
+	"github.com/kolo-go/kolo/internal/job/env"
 )
 
 func benchCommand() *cli.Command {
@@ -66,6 +67,7 @@ func runBench(ctx context.Context, cmd *cli.Command) error {
 		return usageError(cmd, err)
 	}
 
+	_ = os.Unsetenv(env.CoordinatorVar) // a benchmark is no worker of a training job; it does not fail on Unix
 	m, err := distributed.Init(ctx)
 	if err != nil {
 		return err

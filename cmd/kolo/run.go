@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -149,6 +150,9 @@ func spawnOptions(f *runflags.Flags) []spawn.Option {
 		spawn.WithMaxRestarts(f.MaxRestarts),
 		spawn.WithHosts(spawnHosts(f.Hosts)...),
 	}
+	if runsBench(f.Command) {
+		opts = append(opts, spawn.WithEnv(env.CoordinatorVar+"="))
+	}
 	if f.RemoteShell != nil {
 		opts = append(opts, spawn.WithRemoteShell(f.RemoteShell...))
 	}
@@ -180,6 +184,11 @@ func spawnOptions(f *runflags.Flags) []spawn.Option {
 		opts = append(opts, spawn.WithElastic(e))
 	}
 	return opts
+}
+
+// runsBench reports whether a command is kolo bench, whose ranks must form a job of their own.
+func runsBench(argv []string) bool {
+	return len(argv) > 1 && argv[1] == "bench" && slices.Contains([]string{"kolo", filepath.Base(os.Args[0])}, filepath.Base(argv[0]))
 }
 
 func spawnHosts(list []hostlist.Host) (converted []spawn.Host) {

@@ -54,12 +54,9 @@ func (p *respawner) rankEnded(r *rank, _ bool) bool {
 		p.giveUp(fmt.Errorf("it has used its %s", Count(p.used, "respawn")))
 	default:
 		p.used++
-		r.attempt++
 		p.noteFailure(r)
 		p.do(Action{Kind: Replace, Rank: r.Spec, Text: firstLine(r.Err)})
-		p.say("%s; respawning it (%d of %d)", firstLine(p.blame(r)), p.used, p.MaxRespawns)
-		p.killRank(r) // its children
-		p.enqueue(r)
+		p.respawn(r, p.used)
 		return true
 	}
 	p.release(r)
@@ -80,7 +77,15 @@ func (p *respawner) roundEnded(e membership.Event) {
 	}
 }
 
-// The rest is shared by the two policies under which a job survives.
+// The rest is shared by the policies under which a job survives.
+
+// respawn starts a failed rank again, as the job's nth respawn.
+func (s *Supervisor) respawn(r *rank, nth int) {
+	r.attempt++
+	s.say("%s; respawning it (%d of %d)", firstLine(s.blame(r)), nth, s.MaxRespawns)
+	s.killRank(r) // its children
+	s.enqueue(r)
+}
 
 // MembershipChanged takes in an event of the job's membership. One that says the job has
 // finished or been given up must come before the end of any rank that knew of it.

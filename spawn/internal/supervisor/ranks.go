@@ -57,6 +57,9 @@ type host struct {
 
 func (h *host) open() bool { return h.opened && !h.ended }
 
+// rank finds a rank by its ID. Only those of guests may begin above 0.
+func (s *Supervisor) rank(id int) *rank { return s.ranks[id-s.ranks[0].ID] }
+
 func (s *Supervisor) addRank(spec Spec) *rank {
 	r := &rank{Spec: spec}
 	s.ranks = append(s.ranks, r)
@@ -149,14 +152,15 @@ func (s *Supervisor) HostEnded(id int, err error, lacksProgram bool) {
 
 // StartFailed says that a [Start] could not even be asked of the host.
 func (s *Supervisor) StartFailed(id int, err error) {
-	s.ranks[id].running, s.ranks[id].started = false, false
+	r := s.rank(id)
+	r.running, r.started = false, false
 	s.Interrupt(fmt.Errorf("starting rank %d: %w", id, err))
 }
 
 // Exited says that a rank's process has ended, or with [NoStatus] that its program
 // could not be executed. Its children may still run.
 func (s *Supervisor) Exited(id int, e Exit) {
-	r := s.ranks[id]
+	r := s.rank(id)
 	if e.Status == NoStatus {
 		r.running = false
 		s.final = true // no respawn or restart would help
@@ -168,7 +172,7 @@ func (s *Supervisor) Exited(id int, e Exit) {
 }
 
 // Gone says that the process group of a rank that has exited is empty.
-func (s *Supervisor) Gone(id int) { s.ranks[id].running = false }
+func (s *Supervisor) Gone(id int) { s.rank(id).running = false }
 
 // lose ends a rank whose host or launcher has gone. That is a cause of failure even if
 // the ranks that lost it have already brought the job to a stop.

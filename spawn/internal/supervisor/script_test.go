@@ -91,6 +91,11 @@ func (s *script) begin(args []string) {
 		case key == "cooldown":
 			least, most, _ := strings.Cut(value, "-")
 			e.CooldownMin, e.CooldownMax = s.duration(least), s.duration(most)
+		case key == "guests": // the value is the first one's ID
+			c.Guests = true
+			for i := range ranks {
+				ranks[i].ID += s.file.Number(value)
+			}
 		case key == "mpirun":
 			c.MPIRun = &MPIRun{func(syscall.Signal) syscall.Signal { return syscall.SIGURG }, value == "repeat"}
 		default:

@@ -10,8 +10,8 @@
 // A host is a machine on which this launcher runs ranks. A node is one of several
 // launchers of a job. Node 0 is the leader: it hears how every rank ends, and gives the
 // others, its peers, the result. A policy decides what follows the end of a rank. Under
-// the fixed policy a failure ends the job; under the other two the rank is respawned,
-// or the job is elastic and goes on without it.
+// the fixed policy a failure ends the job; under the others the rank is respawned, or
+// the job is elastic and goes on without it, or it is a coordinator's, which decides.
 //
 // A job that has failed ends in three steps. In the report period the other ranks may
 // end by themselves. They then get SIGTERM and the grace period, and at last are killed.
@@ -42,6 +42,7 @@ type Config struct {
 	MaxRespawns           int
 	Elastic               *Elastic
 	MPIRun                *MPIRun
+	Guests                bool // the ranks are workers of a coordinator's job, and there is no rendezvous to tell
 
 	// Blame makes the error that names a rank as the cause of a failure.
 	Blame func(rank int, host string, err error) error
@@ -109,6 +110,8 @@ func New(c Config, ranks []Spec) *Supervisor {
 		s.addRank(spec)
 	}
 	switch {
+	case c.Guests:
+		s.policy = &guests{fixed: fixed{s}}
 	case c.Elastic != nil:
 		s.policy = newElastic(s)
 	case c.MaxRespawns > 0:

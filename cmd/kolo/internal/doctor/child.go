@@ -17,7 +17,7 @@ import (
 const marker = "kolo-doctor:"
 
 // outerJob clears the variables of a job that the doctor itself runs in, which a step would take for its own.
-var outerJob = []string{"KOLO_RANK=", "KOLO_WORLD_SIZE=", "KOLO_LAUNCHER=", "KOLO_RENDEZVOUS=", "HOROVOD_SIZE=", "WORLD_SIZE=", "RANK="}
+var outerJob = []string{"KOLO_RANK=", "KOLO_WORLD_SIZE=", "KOLO_LAUNCHER=", "KOLO_RENDEZVOUS=", "KOLO_COORDINATOR=", "HOROVOD_SIZE=", "WORLD_SIZE=", "RANK="}
 
 // run returns all that a command printed.
 func (d Doctor) run(ctx context.Context, env []string, argv ...string) (string, error) {
