@@ -23,7 +23,7 @@ func TestWhatACoordinatorsWorkersGet(t *testing.T) {
 	t.Parallel()
 	const script = `echo $KOLO_RANK/$KOLO_WORLD_SIZE,$KOLO_LOCAL_RANK/$KOLO_LOCAL_SIZE,$HOROVOD_CROSS_RANK/$HOROVOD_CROSS_SIZE,` +
 		`$KOLO_COORDINATOR,$KOLO_SECRET,$KOLO_LAUNCHER$KOLO_RENDEZVOUS$KOLO_MEMBERSHIP`
-	l := bring(t, "-np 2 --nnodes 3 --node-rank 1 --master-addr 127.0.0.1", script, "KOLO_SECRET=",
+	l := bring(t, "-np 2 --nnodes 3 --node-rank 1", script, "KOLO_SECRET=",
 		"KOLO_SECRET_FILE="+saveFile(t, "secret", "the-secret-in-a-file\n"), "KOLO_LAUNCHER=kolo", "KOLO_RENDEZVOUS=127.0.0.1:2")
 	require.Zero(t, l.finish(), l.stderr.String())
 	assert.ElementsMatch(t, []string{

@@ -25,10 +25,13 @@ const asKolo = "TEST_AS_KOLO"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asKolo) != "" {
-		if len(os.Args) == 2 && os.Args[1] == asHorovodRank {
+		switch {
+		case len(os.Args) == 2 && os.Args[1] == asHorovodRank:
 			horovodRank()
-		} else if len(os.Args) == 3 && os.Args[1] == asAccidentRank {
+		case len(os.Args) == 3 && os.Args[1] == asAccidentRank:
 			accidentRank(os.Args[2])
+		case len(os.Args) == 3 && os.Args[1] == asSummingWorker:
+			summingWorker(os.Args[2])
 		}
 		main()
 		os.Exit(0)

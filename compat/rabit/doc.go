@@ -20,7 +20,8 @@
 // Under `kolo run --max-respawns N` only a dead worker starts again. It takes the
 // checkpoint from the memory of the others, which wait in their calls, and is given
 // the results that it missed. So a program must repeat its calls when it is given the
-// same checkpoint and results. Under any other launcher a death ends the job.
+// same checkpoint and results. So it is under `kolo coordinator`, where a scheduler
+// starts the worker again and gives it its rank. Otherwise a death ends the job.
 //
 // One call runs at a time. After [distributed.ErrInvalid] for a bad argument the rank
 // may go on. After a failed collective it has left the job, and should exit with an error.

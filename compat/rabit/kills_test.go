@@ -36,8 +36,12 @@ type trained struct {
 	Local    float64
 }
 
-var trainer = spawn.Register("trainer", func(ctx context.Context, job training) (out trained, err error) {
+var trainer = spawn.Register("trainer", func(ctx context.Context, job training) (trained, error) {
 	rabit.TrackerPrintf("started %s %d", os.Getenv("KOLO_RANK"), os.Getpid())
+	return train(ctx, job)
+})
+
+func train(ctx context.Context, job training) (out trained, err error) {
 	if _, err := rabit.Init(ctx, nil); err != nil {
 		return out, err
 	}
@@ -76,7 +80,7 @@ var trainer = spawn.Register("trainer", func(ctx context.Context, job training) 
 	}
 	out.Versions, out.Weights = rabit.VersionNumber(), model.Weights
 	return out, rabit.Finalize(ctx)
-})
+}
 
 // roster follows the trainers by what they print.
 type roster struct {
@@ -181,10 +185,14 @@ func TestRandomKills(t *testing.T) {
 		done, versions, pauses[len(pauses)/2], pauses[len(pauses)-1])
 }
 
+// twoHosts each have more ranks than a local model has replicas. They are even, since on uneven
+// hosts the order of a long sum depends on the round trips that the ranks measure as they start.
+var twoHosts = []string{"a", "a", "a", "b", "b", "b"}
+
 func TestAHostDiesWithAllItsRanks(t *testing.T) {
-	hosts := []string{"a", "a", "a", "a", "b"}
-	survives(t, len(hosts), 5, onHosts(hosts), func(r *roster) {
-		assert.True(t, r.await() && r.killAtOnce(0, 1, 2, 3) && r.await() && r.killAtOnce(4) && r.await())
+	t.Parallel()
+	survives(t, len(twoHosts), len(twoHosts), onHosts(twoHosts), func(r *roster) {
+		assert.True(t, r.await() && r.killAtOnce(0, 1, 2) && r.await() && r.killAtOnce(3, 4, 5) && r.await())
 	})
 }
 

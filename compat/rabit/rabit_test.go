@@ -26,6 +26,9 @@ const envMPIRank = "KOLO_TEST_RABIT_RANK"
 
 func TestMain(m *testing.M) {
 	spawn.Main()
+	if dir := os.Getenv(envPod); dir != "" {
+		pod(dir)
+	}
 	if os.Getenv(envMPIRank) == "" {
 		goleak.VerifyTestMain(m)
 	}
