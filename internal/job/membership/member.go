@@ -39,6 +39,10 @@ func (m *Member) Saw(rank int, died bool) {
 	})
 }
 
+func (m *Member) started() {
+	m.note(func(seen *sightings) { seen.Started, m.worker.worked = true, m.worker.worked || !m.Interim })
+}
+
 func (m *Member) note(change func(*sightings)) {
 	m.worker.mu.Lock()
 	defer m.worker.mu.Unlock()
@@ -70,7 +74,7 @@ func (m *Member) Guard(ctx context.Context, start func(context.Context) error) e
 	err := start(guarded)
 	switch {
 	case err == nil:
-		m.note(func(seen *sightings) { seen.Started, m.worker.worked = true, m.worker.worked || !m.Interim })
+		m.started()
 	case ctx.Err() != nil:
 	case guarded.Err() != nil:
 		return context.Cause(guarded)

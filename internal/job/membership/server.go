@@ -125,7 +125,8 @@ func (s *Server) step(event func()) {
 		s.ExitedOn(todo.loss.Host, todo.loss.Rank, todo.loss.Why)
 	}
 	for _, w := range todo.tell {
-		s.sessions[w].tell(w.view)
+		session := s.sessions[w]
+		session.Send(session.trim(w.view))
 	}
 	if watching := s.state.watching() || s.state.open != nil; watching != s.watching {
 		s.watching = watching
@@ -139,13 +140,14 @@ func (s *Server) step(event func()) {
 	}
 }
 
-func (s *session) tell(v view) {
+// trim leaves the history out of a view if the session has been sent it.
+func (s *session) trim(v view) view {
 	if v.History == s.history {
 		v.History = nil
 	} else {
 		s.history = v.History
 	}
-	s.Send(v)
+	return v
 }
 
 func (s *session) watch(on bool) {

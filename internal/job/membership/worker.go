@@ -56,6 +56,7 @@ type Worker struct {
 	seen    sightings // in the generation of the view
 	member  *Member   // the latest
 	worked  bool      // it has had a world that was no interim one
+	missed  bool      // and then a world has started without it
 	leaving bool
 	lost    error         // what ended the connection to a launcher
 	offline error         // why there is none to a coordinator
@@ -249,14 +250,20 @@ func (w *Worker) Enter(ctx context.Context, cfg driver.Config) (*Member, error) 
 	if err != nil {
 		return nil, err
 	}
-	member := &Member{v.Assignment, w}
-	var replaced bool
-	w.update(func() { w.member, replaced = member, v.Assignment.Stale && w.worked && w.Mode == env.Respawn })
+	member, replaced := w.accept(v.Assignment)
 	if replaced {
 		member.Quit("it had been replaced")
 		return nil, w.refusal("the job went on with another process in its rank")
 	}
 	return member, nil
+}
+
+// accept makes the worker a member, unless its seat was another's in between: it cannot go back to its start.
+func (w *Worker) accept(a Assignment) (_ *Member, replaced bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.member, w.missed = &Member{a, w}, w.missed || a.Stale && w.worked
+	return w.member, w.missed && w.Mode == env.Respawn && !a.Interim
 }
 
 // Member returns the latest member that [Worker.Enter] made, or nil.
