@@ -30,6 +30,7 @@ type cluster struct {
 	goal    int // the step after which the training function returns, or 0
 	fault   string
 	counts  map[string]int
+	tender  int      // for this many more actions a round is fresh, and faults are likelier
 	log     []string // printed after a fault
 }
 
@@ -173,13 +174,13 @@ func (c *cluster) admit(k *coord, ids []int) {
 	}
 	if w.round == 1 && len(c.worlds) > 0 {
 		c.counts["later jobs"]++
-		c.check(!slices.ContainsFunc(c.alive(), func(p *proc) bool { return p.job() != 0 && p.side == k.side && p.link == nil && p.ignored > silence }),
+		c.check(!slices.ContainsFunc(c.alive(), func(p *proc) bool { return p.job() != 0 && p.side == k.side && p.link == nil && p.ignored > 1 }),
 			"a new job began within reach of an old one")
 	}
 	for _, older := range c.worlds {
 		older.failed = older.failed || older.by == k
 	}
-	c.worlds = append(c.worlds, w)
+	c.worlds, c.tender = append(c.worlds, w), 8*len(ids)
 }
 
 // schedule starts workers as a scheduler would. It takes those that it cannot reach for dead.
@@ -203,7 +204,7 @@ func (c *cluster) upset() {
 		return
 	}
 	p, k := alive[c.IntN(len(alive))], running[c.IntN(len(running))]
-	kind := c.IntN(14)
+	kind := c.IntN(17)
 	if c.gentle {
 		kind %= 4
 	}
@@ -223,12 +224,12 @@ func (c *cluster) upset() {
 		p.exit(false)
 	case 5, 6: // a partition, or another
 		for _, p := range alive {
-			p.side = c.IntN(2)
+			p.side, p.ignored = c.IntN(2), 0
 			c.logf("worker %d is on side %d", p.id, p.side)
 		}
 	case 7:
 		for _, p := range alive {
-			p.side = k.side
+			p.side, p.ignored = k.side, 0
 		}
 	case 8, 9, 10: // the next may be on the other side
 		k.dead = true
@@ -239,6 +240,13 @@ func (c *cluster) upset() {
 		c.startCoordinator(c.IntN(2))
 	case 12:
 		c.startWorker(c.IntN(2), c.IntN(c.size.Max))
+	case 14, 15: // the scheduler cuts a worker off and replaces it, or finds it again
+		p.side, p.ignored = 1-p.side, 0
+		c.schedule(k.side)
+	case 16: // the coordinator turns up on the other side, among the workers that it had lost
+		k.dead = true
+		c.startCoordinator(1 - k.side)
+		c.schedule(1 - k.side)
 	case 13: // a reset, which loses what was on its way
 		if l := p.link; l != nil {
 			l.up, l.down = nil, nil
@@ -252,7 +260,8 @@ func (c *cluster) pass(faults *int) {
 	c.now++
 	alive := c.alive()
 	for range 6 * len(alive) {
-		if *faults > 0 && c.IntN(20*len(alive)) == 0 {
+		c.tender--
+		if *faults > 0 && (c.IntN(40*len(alive)) == 0 || c.tender > 0 && c.IntN(10*len(alive)) == 0) {
 			for more := true; more && *faults > 0; more = c.IntN(3) == 0 {
 				*faults--
 				c.upset()
@@ -323,7 +332,7 @@ func (c *cluster) quorate() bool {
 
 // run returns what went wrong. After the faults, side 0 has the one coordinator, and the other side may stay cut off.
 func (c *cluster) run() string {
-	faults := 1 + c.IntN(14)
+	faults := 1 + c.IntN(20)
 	c.startCoordinator(0)
 	c.schedule(0)
 	for none := 0; len(c.commits) == 0 && c.now < 100; {
@@ -341,7 +350,7 @@ func (c *cluster) run() string {
 	healed := c.IntN(2) == 0
 	for _, p := range c.procs {
 		if healed {
-			p.side = 0
+			p.side, p.ignored = 0, 0
 		}
 	}
 	c.logf("the faults end; all sides are joined: %t", healed)
@@ -384,7 +393,7 @@ func (c *cluster) run() string {
 func newCluster(seed uint64, counts map[string]int) *cluster {
 	c := &cluster{Rand: rand.New(rand.NewPCG(seed, 1)), mode: env.Elastic, commits: map[jobStep]commit{}, counts: counts, gentle: seed%8 == 7}
 	c.size = Size{Max: 1 + c.IntN(7), Timeout: time.Hour}
-	if c.size.Min = 1 + c.IntN(c.size.Max); seed%5 == 0 {
+	if c.size.Min = 1 + c.IntN(1+c.IntN(c.size.Max)); seed%5 == 0 {
 		c.mode, c.size.Min = env.Respawn, c.size.Max
 	}
 	return c

@@ -14,7 +14,7 @@ type proc struct {
 	side           int
 	dead, vanished bool
 	link           *link
-	ignored        int // beats without a link
+	ignored        int // beats without a link, on its present side
 	parting        int // beats since it was told to leave
 
 	asked op // the call that awaits its answer, or opHello for none
@@ -116,7 +116,6 @@ func (c *cluster) converse(p *proc) {
 	case l == nil:
 		here := slices.DeleteFunc(c.running(), func(k *coord) bool { return k.side != p.side })
 		if len(here) == 0 {
-			p.ignored = 0
 			return
 		}
 		k := here[c.IntN(len(here))]
