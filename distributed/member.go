@@ -46,7 +46,7 @@ func (c *config) startGeneration(ctx context.Context, w *membership.Worker) (wor
 	}
 
 	launch.Rank, launch.Size, launch.Hints.Generation = member.Rank, member.Size, member.Generation
-	c.saw = member.Saw
+	launch.Hints.SpansHosts, c.saw = member.SpansHosts, member.Saw
 	err = member.Guard(ctx, func(ctx context.Context) (err error) {
 		world, err = c.connect(ctx, launch, name, open)
 		return err

@@ -2,7 +2,8 @@ package env
 
 import (
 	"errors"
-	"slices"
+
+	"github.com/kolo-go/kolo/distributed/driver"
 )
 
 // CoordinatorVar names the coordinator whose job a process joins, as host:port.
@@ -26,12 +27,18 @@ func Index() (rank, size int, err error) {
 		}
 	}
 	if k == nil || value(k.rank) == "" {
-		i := slices.IndexFunc(launchers, func(k launcher) bool { return k.applies() && !k.isInherited() && value(k.rank) != "" })
-		if i < 0 {
+		if k = firstSuited(presentLaunchers(), func(k launcher) bool { return value(k.rank) != "" }); k == nil {
 			return 0, 0, errors.New("no variable gives this process a rank: set " + RankVar + ", or start it with srun or as an Indexed Job")
 		}
-		k = &launchers[i]
 	}
 	err = errors.Join(read(k.rank, &rank, parseCount), read(k.size, &size, k.parseSize))
+	if err == nil && k.rank == "JOB_COMPLETION_INDEX" && value(jobIndexVar)+value(jobCountVar) != "" {
+		if size = number("WORLD_SIZE"); size < 1 {
+			return 0, 0, errors.New("a rank among the Jobs of a JobSet needs WORLD_SIZE")
+		}
+		l := Launch{Job: driver.Job{Rank: rank, Size: size}}
+		_, err = rankInJobSet(&l)
+		rank = l.Rank
+	}
 	return rank - k.firstRank, size, err
 }

@@ -27,6 +27,7 @@ type Launch struct {
 // Hints are what a launcher tells beyond rank and size, from which ranks work out where to meet.
 // They grow with each launcher, so they stay out of the public API. Each may be unknown.
 type Hints struct {
+	SpansHosts         bool   // whether some are known to run elsewhere, though this one meets them over loopback
 	OneHost            bool   // whether all ranks run on this host
 	Key                string // tells the job from others that run at the same time; not secret
 	Master, MasterPort string // rank 0's host, and a port that is free there

@@ -9,6 +9,9 @@ import (
 	"github.com/kolo-go/kolo/internal/job/env"
 )
 
+// lastCall is what a new job waits for once it has enough workers.
+const lastCall = "a job that is under way may yet show up"
+
 // gather is tryRound in a coordinator.
 func (s *state) gather() {
 	keeper := s.keeper()
@@ -43,8 +46,10 @@ func (s *state) gather() {
 		s.want(fmt.Sprintf("it has %d of at least %d workers", ranks, s.Min))
 	case ranks == 1 && chosen[0].removed:
 		s.want("its last worker is leaving, and no other has come to take the state")
-	case s.history.Job == 0 && s.lacking < patience:
-		s.lack = "a job that is under way may yet show up"
+	case s.history.Job == 0 && (s.lack != lastCall || s.lacking < patience):
+		if s.lack != lastCall {
+			s.lack, s.lacking = lastCall, 0
+		}
 	default:
 		for _, w := range chosen {
 			w.stale = stale(w)

@@ -96,6 +96,16 @@ func (h *history) revive(id int) bool {
 	return i >= 0
 }
 
+// learn adds what a member has seen of a generation.
+func (h *history) learn(generation uint64, seen sightings) bool {
+	r := h.find(generation)
+	changed := seen.Started && h.start(r)
+	for _, rank := range seen.Died {
+		changed = rank >= 0 && rank < len(r.IDs) && h.bury(r.IDs[rank]) || changed
+	}
+	return changed
+}
+
 // merge adds what another history of the same job knows, but for the end of a worker that is alive.
 func (h *history) merge(other *history, alive func(id int) bool) bool {
 	changed := h.start(other.Base)

@@ -37,6 +37,7 @@ type open struct {
 	lack      string        // why no round can be held, although no member is awaited
 	lacking   time.Duration // for how long
 	strangers []*worker     // members of an older job than the one that began here
+	elder     history       // theirs
 	bars      []bar
 	deserted  bool // that event has gone out
 }
@@ -55,7 +56,7 @@ func (s *state) welcome(h hello) (_ *worker, refusal string) {
 	foreign := told.Job != 0 && s.history.Job != 0 && told.Job != s.history.Job
 	switch refusal := s.misfit(h); {
 	case foreign && w.claim > 0:
-		return s.meetStranger(w, told)
+		return s.meetStranger(w, h)
 	case refusal != "":
 		return nil, refusal
 	case foreign:
@@ -97,36 +98,9 @@ func (s *state) misfit(h hello) string {
 	return ""
 }
 
-const anotherJob = "another job has begun at this address"
-
-// meetStranger takes in a member of another job. The younger of the two must end: it began
-// while no worker of the older reached a coordinator. A few members may only be left over, and are no job.
-func (s *state) meetStranger(w *worker, told *history) (_ *worker, refusal string) {
-	if told.Job > s.history.Job {
-		return nil, "its job began while an earlier one at this address was out of reach, and the earlier one goes on"
-	}
-	w.stranger = told.Job
-	s.strangers = append(slices.DeleteFunc(s.strangers, func(other *worker) bool { return other.id == w.id }), w)
-	came := 0
-	for _, other := range s.strangers {
-		if other.stranger == w.stranger {
-			came++
-		}
-	}
-	if 2*came > w.view.Assignment.Size && told.Done == 0 {
-		s.giveUp("an earlier job at this address is still running, and was out of reach when this one began; start the coordinator again for it")
-	}
-	return w, ""
-}
-
 // learn takes in what a worker has seen of a generation, and then follows the history.
 func (s *state) learn(generation uint64, seen sightings) {
-	if r := s.history.find(generation); r.Round > 0 {
-		s.changed = seen.Started && s.history.start(r) || s.changed
-		for _, rank := range seen.Died {
-			s.changed = rank >= 0 && rank < len(r.IDs) && s.history.bury(r.IDs[rank]) || s.changed
-		}
-	}
+	s.changed = s.history.learn(generation, seen) || s.changed
 	if latest := s.history.latest(); latest.Generation != s.generation {
 		s.adopt(latest)
 	}
@@ -173,7 +147,7 @@ func (s *state) hungUp(w *worker, died bool) {
 		s.changed = s.history.bury(w.id) || s.changed
 	}
 	switch {
-	case w.ended || w.stranger != 0:
+	case w.ended || w.stranger:
 	case w.since == 0 || s.finished:
 		s.end(w, "its connection to the coordinator ended", true)
 	case died && w.view.Removed:
@@ -222,11 +196,7 @@ func (s *state) age(d time.Duration) {
 			s.part(w, "it does not reach the coordinator")
 		}
 	}
-	for _, w := range s.strangers {
-		if w.away += d; w.away >= s.Timeout && w.view.Refused == "" {
-			w.view.Refused, s.out.tell = anotherJob, append(s.out.tell, w)
-		}
-	}
+	s.watchStrangers(d)
 	for i := range s.bars {
 		s.bars[i].left -= d
 	}
@@ -234,10 +204,10 @@ func (s *state) age(d time.Duration) {
 		s.lacking = 0
 	}
 	switch {
-	case s.finished && !s.any((*worker).inCall):
+	case s.finished && !s.any((*worker).inCall), s.lack == lastCall:
 	case s.lacking >= patience && s.history.extinct():
 		s.giveUp("no worker that held the job's state is left (" + cmp.Or(s.missed, "all have died") + ")")
-	case s.lacking >= max(s.Timeout, patience+tickPeriod):
+	case s.lacking >= s.Timeout:
 		s.giveUp(fmt.Sprintf("for the elastic timeout of %v, %s", s.Timeout, s.lack))
 	}
 }

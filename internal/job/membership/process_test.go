@@ -178,7 +178,10 @@ func (c *cluster) work(p *proc) {
 		}
 		s.begun++
 		s.stalled, s.changes[s.begun] = 0, p.member.Pending() != 0 && (p.Mode == env.Elastic || p.doomed())
-		if s.offer = offerOf(s, p); s.begun == 1 {
+		if s.offer = offerOf(s, p); s.begun == 2 {
+			_, superseded := c.commits[jobStep{w.job, s.offer.step + 1}]
+			c.check(s.offer.step < 0 || !superseded, "worker %d offers step %d, which is out of date", p.id, s.offer.step)
+		} else if s.begun == 1 {
 			w.met = !slices.ContainsFunc(w.members, func(other *seat) bool { return other.begun == 0 })
 		}
 	}

@@ -72,7 +72,7 @@ type worker struct {
 	// In a coordinator, since is 0 unless the worker was in the latest round.
 	claim    int           // its since when it was last in one
 	stale    bool          // it has missed a world
-	stranger int64         // its job, if that is another
+	stranger bool          // its job is another
 	away     time.Duration // for which it has had no session, or has been a stranger
 	pid      int
 	loopback bool
@@ -291,7 +291,7 @@ func (s *state) leave(w *worker, why string, failed bool) {
 
 // hear takes in what an attached worker says.
 func (s *state) hear(w *worker, m message) {
-	if w.ended || w.stranger != 0 {
+	if w.ended || w.stranger {
 		return
 	}
 	if s.open != nil {

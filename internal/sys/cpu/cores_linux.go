@@ -46,7 +46,9 @@ func quota(root, membership string) (cpus float64, cgroup string) {
 			}
 			var allowed, period float64
 			if _, err := fmt.Sscan(limit, &allowed, &period); err == nil && allowed > 0 && (cpus == 0 || allowed/period < cpus) {
-				cpus, cgroup = allowed/period, dir
+				var stat unix.Stat_t      // the path would not do, as each pod sees its own group as the root
+				_ = unix.Stat(dir, &stat) // a file in it has just been read
+				cpus, cgroup = allowed/period, fmt.Sprint(stat.Dev, ":", stat.Ino)
 			}
 			if group == "/" {
 				break

@@ -89,7 +89,7 @@ func badSecret(job env.Launch) error {
 
 // atAddress meets at a list of addresses that all ranks were given.
 func atAddress(job env.Launch, n driver.Network, list, source string) (*discovery, error) {
-	d := &discovery{acrossHosts: !job.Hints.OneHost && spansHosts(list, n), secret: keyed(job)}
+	d := &discovery{acrossHosts: job.Hints.SpansHosts || !job.Hints.OneHost && spansHosts(list, n), secret: keyed(job)}
 	addrs := netaddr.Split(list)
 	if len(addrs) == 0 {
 		addrs = []string{list}

@@ -37,7 +37,7 @@ func (p *parser) hasCoordinator() bool {
 			return strings.TrimSpace(addr) != ""
 		}
 	}
-	return strings.TrimSpace(os.Getenv("KOLO_COORDINATOR")) != ""
+	return strings.TrimSpace(os.Getenv(env.CoordinatorVar)) != ""
 }
 
 // inheritScheduler makes this launcher one of those that a scheduler has started.
