@@ -122,8 +122,8 @@ func (p *process) host() string {
 	return p.hostOf(p.rank, p.attempt)
 }
 
-func (p *process) live(ctx context.Context) (err error) {
-	p.engine, err = Open(ctx, Config{
+func (p *process) live(ctx context.Context) error {
+	engine, err := Open(ctx, Config{
 		Membership: p, Respawns: true, Replicas: p.replicas, replicaWait: cmp.Or(p.replicaWait, watchdog),
 		Original: func() bool { return p.attempt == 0 },
 		OnCall: func(name string, _, _ int) {
@@ -134,6 +134,7 @@ func (p *process) live(ctx context.Context) (err error) {
 		return err
 	}
 	p.locked(func() {
+		p.engine = engine // a transfer in the background may be about to kill the process
 		if p.holds[p.rank], p.catchingUp = !p.dead, false; !slices.Contains(p.holds, false) {
 			p.lostAll, p.lostLocal = false, false // what the job has survived excuses no later stop
 		}
