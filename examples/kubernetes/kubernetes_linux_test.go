@@ -47,15 +47,26 @@ func apply(t *testing.T, c *kubetest.Cluster, namespace, manifest string) *kubet
 
 // finish waits until a Job is complete, and returns the numbers of its pods that succeeded and that count as failed.
 func finish(ns *kubetest.Namespace, job string) string {
-	return ns.Shell(`kubectl wait --for=condition=Complete --timeout=3m job/` + job + ` -o=jsonpath='{.status.succeeded} succeeded, {.status.failed} failed'`)
+	const counts = `{{.status.succeeded}} succeeded, {{or .status.failed 0}} failed`
+	return ns.Shell("kubectl wait --for=condition=Complete --timeout=3m -o=go-template='" + counts + "' job/" + job)
 }
 
+// start returns a cluster that has the image, and the directory of the image's programs.
+func start(t *testing.T) (*kubetest.Cluster, string) {
+	bin := build(t)
+	return kubetest.New(t, map[string]string{find(t, "Dockerfile", ` -t (\S+)`): bin}), bin
+}
+
+const counted = `rows: every one of \d+ was counted once in each of 8 epochs`
+
 func TestKubernetes(t *testing.T) {
+	for _, file := range []string{"Dockerfile", "fixed.yaml", "elastic.yaml"} {
+		require.FileExists(t, file) // go test's cache sees only what this process reads
+	}
 	if !kubetest.Enter(t) {
 		return
 	}
-	bin := build(t)
-	c := kubetest.New(t, map[string]string{find(t, "Dockerfile", ` -t (\S+)`): bin})
+	c, bin := start(t)
 
 	t.Run("a fixed job starts again when a pod is deleted", func(t *testing.T) {
 		ns := apply(t, c, "fixed", "fixed.yaml")
@@ -70,6 +81,44 @@ func TestKubernetes(t *testing.T) {
 		want, err := exec.CommandContext(t.Context(), bin+"/digits", "-np=4", find(t, "fixed.yaml", `(-epochs=\d+)`)).Output()
 		require.NoError(t, err)
 		assert.Equal(t, string(want), printed(ns, second))
+	})
+
+	t.Run("an elastic job outlives deleted pods, grows and shrinks", func(t *testing.T) {
+		ns := apply(t, c, "elastic", "elastic.yaml")
+		first := ns.Await("epoch +1 of")
+		// One worker is too few, so the job goes on only if both pods are replaced.
+		ns.Shell("kubectl delete pod --wait=false " + first)
+		assert.Equal(t, first, ns.Await(`\(exited with 143\)`))
+		ns.Shell("kubectl delete pod --wait=false -l batch.kubernetes.io/job-name=coordinator")
+		ns.Await(`ranks: 2, from row \d+ of epoch [2-9]`)
+		ns.Shell(`kubectl patch job workers --patch '{"spec": {"parallelism": 4}}'`)
+		ns.Await(`ranks: 4, from row \d+ of epoch [2-9]`)
+		ns.Shell(`kubectl patch job workers --patch '{"spec": {"parallelism": 3}}'`)
+		ns.Await(`ranks: 3, from row \d+ of epoch [2-9]`)
+		ns.Await(counted)
+		assert.Equal(t, "3 succeeded, 0 failed", finish(ns, "workers"))
+		assert.Equal(t, "1 succeeded, 1 failed", finish(ns, "coordinator"))
+		assert.Equal(t, 1, strings.Count(ns.Output(), "from row 0 of epoch 1;"), "it began again")
+	})
+}
+
+// TestKubernetesLatePod waits for the manifest's start timeout.
+func TestKubernetesLatePod(t *testing.T) {
+	if os.Getenv("KOLO_TEST_FULL_SIZE") == "" {
+		t.Skip("it takes over a minute, and needs KOLO_TEST_FULL_SIZE=1")
+	}
+	if !kubetest.Enter(t) {
+		return
+	}
+	c, _ := start(t)
+	t.Run("a pod that is pending until the end does not fail the Job", func(t *testing.T) {
+		ns := apply(t, c, "late", "elastic.yaml")
+		ns.Shell(`kubectl patch node node --subresource=status --patch '{"status": {"allocatable": {"cpu": "2500m"}}}'`)
+		ns.Await("ranks: 2,")
+		ns.Shell(`kubectl patch job workers --patch '{"spec": {"parallelism": 3}}'`)
+		ns.Await(counted)
+		assert.Equal(t, "2 succeeded, 1 failed", finish(ns, "workers"))
+		assert.Equal(t, "1 succeeded, 0 failed", finish(ns, "coordinator"))
 	})
 }
 
