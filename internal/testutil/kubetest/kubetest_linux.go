@@ -76,7 +76,9 @@ func New(t *testing.T, images map[string]string) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, dir: t.TempDir(), images: images, pods: map[string]*pod{}, slices: map[string]endpointSlice{}, output: map[string]string{}}
 	t.Cleanup(c.tasks.Wait)
-	require.NoError(t, shell(`ip link set lo up; ip link add name pods type bridge; ip addr add $1/24 dev pods; ip link set pods up`, nodeAddr))
+	// A bridge without an address of its own borrows a pod's, and the others cannot reach it for a time when that pod ends.
+	require.NoError(t, shell(`ip link set lo up; ip link add name pods address 02:00:00:00:00:01 type bridge
+		ip addr add $1/24 dev pods; ip link set pods up`, nodeAddr))
 	c.startControlPlane()
 	create := c.kubectl("create", "-f", "-")
 	create.Stdin = strings.NewReader(node)
