@@ -39,6 +39,8 @@ func TestMain(m *testing.M) {
 			fmt.Println(err)
 			os.Exit(1)
 		}
+	case "counter":
+		os.Exit(counter())
 	case "node":
 		launchNode(os.Args[1:])
 	default:
