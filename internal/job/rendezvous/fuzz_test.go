@@ -40,8 +40,10 @@ func FuzzRequest(f *testing.F) {
 }
 
 func FuzzReply(f *testing.F) {
+	whole, err := json.Marshal(reply{Round: pack(Round{PeerInfo: [][]byte{nil, {1}}})})
+	require.NoError(f, err)
 	for _, seed := range []string{
-		`{"Round":{"PeerInfo":["",""]}}`, `{"Round":{}}`, `{"Refused":"no"}`, `{"Exited":{"Rank":1}}`, `{"Closed":true,"Missing":[-1,5,5],"Left":[0]}`,
+		string(whole), `{"Round":{}}`, `{"Round":{"Length":-1}}`, `{"Round":{"Length":2,"Data":"AAAA"}}`, `{"Refused":"no"}`, `{"Exited":{"Rank":1}}`, `{"Closed":true,"Missing":[-1,5,5],"Left":[0]}`,
 	} {
 		f.Add(seed)
 	}

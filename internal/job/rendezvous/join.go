@@ -222,8 +222,12 @@ func exchange(ctx context.Context, conn *wire.Conn, req request) (reply, error) 
 func (j *joiner) outcome(ctx context.Context, r reply) (Round, error) {
 	var err error
 	switch {
-	case r.Round != nil && len(r.Round.PeerInfo) == j.request.Size:
-		return *r.Round, nil
+	case r.Round != nil:
+		round, err := r.Round.unpack(j.request.Size)
+		if err != nil {
+			err = fmt.Errorf("the rendezvous at %s: %w", j.addr, err)
+		}
+		return round, err
 	case r.Refused != "":
 		return Round{}, fmt.Errorf("the rendezvous at %s refused rank %d: %s", j.addr, j.request.Rank, r.Refused)
 	case r.Exited != nil:

@@ -55,7 +55,8 @@ func ServeLaunchers(ctx context.Context, l *netaddr.Listener, secret string, nod
 			c := <-s.kept
 			conns[c.Rank] = c.conn
 		}
-		return s, *r.Round, conns, nil
+		round, _ := r.Round.unpack(nodes) // this process has packed it
+		return s, round, conns, nil
 	}
 	err := errors.New(r.Refused)
 	if r.Refused == "" {
@@ -104,6 +105,7 @@ func (s *Server) refuseLaunchers(why string) {
 // tries again if node 0 has no round for it, as node 0 may still be running the job from before a restart.
 func JoinLaunchers(ctx context.Context, addr, secret string, node, nodes int, peerInfo []byte, rejoinBy time.Time) (Round, *wire.Conn, error) {
 	var r reply
+	var round Round
 	conn, err := wire.Retry(ctx, func() (*wire.Conn, error) {
 		try, cancel := context.WithTimeout(ctx, launcherDialTimeout)
 		defer cancel()
@@ -119,8 +121,11 @@ func JoinLaunchers(ctx context.Context, addr, secret string, node, nodes int, pe
 			err = fmt.Errorf("%s: %w", neverCame(r), context.Cause(ctx))
 		case err != nil:
 			err = fmt.Errorf("lost node 0 at %s before the job began: %w", addr, err)
-		case r.Round != nil && len(r.Round.PeerInfo) == nodes:
-			return conn, nil
+		case r.Round != nil:
+			if round, err = r.Round.unpack(nodes); err == nil {
+				return conn, nil
+			}
+			err = fmt.Errorf("node 0 at %s: %w", addr, err)
 		case r.Refused != "":
 			err = fmt.Errorf("node 0 gave up the job: %s", r.Refused)
 		default:
@@ -135,7 +140,7 @@ func JoinLaunchers(ctx context.Context, addr, secret string, node, nodes int, pe
 	if err != nil {
 		return Round{}, nil, err
 	}
-	return *r.Round, conn, nil
+	return round, conn, nil
 }
 
 func neverCame(r reply) string {

@@ -52,7 +52,7 @@ type request struct {
 
 // A reply with none of its first four fields set is an acknowledgement.
 type reply struct {
-	Round   *Round
+	Round   *packed
 	Refused string
 	Exited  *ExitedError
 	Closed  bool

@@ -229,11 +229,11 @@ func (s *Server) join(c *caller) {
 }
 
 func (s *Server) complete() {
-	round := &Round{Generation: s.generation, PeerInfo: make([][]byte, s.size)}
+	round := Round{Generation: s.generation, PeerInfo: make([][]byte, s.size)}
 	for rank, c := range s.waiting {
 		round.PeerInfo[rank] = c.PeerInfo
 	}
-	s.answerAll(reply{Round: round})
+	s.answerAll(reply{Round: pack(round)})
 	if s.launchers != nil {
 		s.size, s.launchers = s.launchers.ranks, nil
 	}
