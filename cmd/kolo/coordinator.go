@@ -89,10 +89,11 @@ func runCoordinator(ctx context.Context, cmd *cli.Command) error {
 				log.Print("kolo: ", printable.Line(e.Why))
 			case membership.Finished:
 				log.Print("kolo: the job is done")
-			case membership.Deserted:
+			case membership.Over:
+				if _, cause := server.Outcome(); cause != "" {
+					return &membership.GivenUpError{Cause: cause}
+				}
 				return nil
-			case membership.GivenUp:
-				return &membership.GivenUpError{Cause: e.Why}
 			}
 		}
 	}

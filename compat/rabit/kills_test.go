@@ -185,14 +185,13 @@ func TestRandomKills(t *testing.T) {
 		done, versions, pauses[len(pauses)/2], pauses[len(pauses)-1])
 }
 
-// twoHosts each have more ranks than a local model has replicas. They are even, since on uneven
-// hosts the order of a long sum depends on the round trips that the ranks measure as they start.
-var twoHosts = []string{"a", "a", "a", "b", "b", "b"}
+// twoHosts each have more ranks than a local model has replicas.
+var twoHosts = []string{"a", "a", "a", "b", "b", "b", "b"}
 
 func TestAHostDiesWithAllItsRanks(t *testing.T) {
 	t.Parallel()
 	survives(t, len(twoHosts), len(twoHosts), onHosts(twoHosts), func(r *roster) {
-		assert.True(t, r.await() && r.killAtOnce(0, 1, 2) && r.await() && r.killAtOnce(3, 4, 5) && r.await())
+		assert.True(t, r.await() && r.killAtOnce(0, 1, 2) && r.await() && r.killAtOnce(3, 4, 5, 6) && r.await())
 	})
 }
 

@@ -15,6 +15,6 @@
 //
 // Each change of membership starts a generation: [Run] joins a new world, puts
 // all ranks on the newest commit and calls the function again. That takes an
-// elastic job of kolo run, or one with respawns. Under any other launcher, or
-// none, the function runs once. See docs/how-to/elastic.md.
+// elastic job of kolo run, one with respawns, or a kolo coordinator.
+// Without those the function runs once. See docs/how-to/elastic.md.
 package elastic

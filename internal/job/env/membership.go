@@ -44,6 +44,8 @@ func (m Membership) Env() []string {
 func ReadMembership() (m Membership, err error) {
 	if hosted() {
 		err = errors.Join(read(MembershipVar, &m.Mode, parseMode), read(RespawnCountVar, &m.Attempt, parseCount))
+	} else if Coordinator() != "" { // kolo run may have brought this worker
+		err = read(RespawnCountVar, &m.Attempt, parseCount)
 	}
 	return m, err
 }

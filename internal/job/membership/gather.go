@@ -6,7 +6,9 @@ import (
 	"math"
 	"slices"
 
+	"github.com/kolo-go/kolo/groups"
 	"github.com/kolo-go/kolo/internal/job/env"
+	"github.com/kolo-go/kolo/internal/mismatch"
 )
 
 // lastCall is what a new job waits for once it has enough workers.
@@ -42,6 +44,8 @@ func (s *state) gather() {
 	case short != nil:
 		s.want(fmt.Sprintf("%d workers of round %d have come, and %d are out of reach and may have gone on without them",
 			short.present, short.Round, short.absent))
+	case ranks < s.Min && s.mode == env.Respawn:
+		s.want(s.emptySeats(came))
 	case ranks < s.Min:
 		s.want(fmt.Sprintf("it has %d of at least %d workers", ranks, s.Min))
 	case ranks == 1 && chosen[0].removed:
@@ -60,6 +64,24 @@ func (s *state) gather() {
 		s.lack, s.lacking = "", 0
 		s.complete(chosen, len(chosen) > ranks)
 	}
+}
+
+// emptySeats words which ranks of a job of fixed size are missing, and which have come more than once.
+func (s *state) emptySeats(came []*worker) string {
+	count := make([]int, s.Max)
+	for _, w := range came {
+		count[w.seat]++
+	}
+	var empty, crowded []int
+	for seat, n := range count {
+		if n == 0 {
+			empty = append(empty, seat)
+		} else if n > 1 {
+			crowded = append(crowded, seat)
+		}
+	}
+	return "it lacks " + mismatch.Ranks(groups.Of(empty...)) +
+		mismatch.When(crowded != nil, ", and has several processes for "+mismatch.Ranks(groups.Of(crowded...)))
 }
 
 // want notes why the job waits, and reports the first reason that lasts.

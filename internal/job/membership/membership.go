@@ -46,8 +46,8 @@ const (
 	GivenUp
 	// Note is for a coordinator's log, and Why is its text.
 	Note
-	// Deserted says that a coordinator's job has finished, and its last worker has gone.
-	Deserted
+	// Over says that a coordinator is needed no more: its job has been given up, or has finished and its workers have gone.
+	Over
 )
 
 // Event is what the launcher is told. Its kind says which fields are set.

@@ -16,6 +16,8 @@ const (
 	patience = 3 * time.Second
 	// briefPatience is how long a member that has no session may keep the other members waiting.
 	briefPatience = 500 * time.Millisecond
+	// lingering is how long a coordinator outlasts its job, to tell the workers that were just starting.
+	lingering = time.Second
 )
 
 // Size is what a coordinator is told of its job.
@@ -39,7 +41,7 @@ type open struct {
 	strangers []*worker     // members of an older job than the one that began here
 	elder     history       // theirs
 	bars      []bar
-	deserted  bool // that event has gone out
+	over      time.Duration // for which the job has been given up, or finished with no worker left
 }
 
 func newOpenState(size Size, self int64, serial uint64) state {
@@ -59,6 +61,9 @@ func (s *state) welcome(h hello) (_ *worker, refusal string) {
 		return s.meetStranger(w, h)
 	case refusal != "":
 		return nil, refusal
+	case s.cause != "" && w.claim > 0: // its world may be well, and the next coordinator go on with it
+		w.stranger = true
+		return w, ""
 	case foreign:
 		told = &history{}
 	}
@@ -204,6 +209,10 @@ func (s *state) age(d time.Duration) {
 		s.lacking = 0
 	}
 	switch {
+	case s.cause != "" || s.finished && len(s.workers) == 0:
+		if s.over += d; s.over >= lingering && s.over-d < lingering {
+			s.report(Event{Kind: Over})
+		}
 	case s.finished && !s.any((*worker).inCall), s.lack == lastCall:
 	case s.lacking >= patience && s.history.extinct():
 		s.giveUp("no worker that held the job's state is left (" + cmp.Or(s.missed, "all have died") + ")")

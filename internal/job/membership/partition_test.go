@@ -150,10 +150,9 @@ func (c *cluster) perform(k *coord) {
 	for _, e := range todo.events {
 		c.logf("coordinator %d: %v", k.self, e)
 		switch e.Kind {
-		case Deserted:
-			k.dead, k.finished = true, true
+		case Over:
+			k.dead, k.finished = true, k.cause == ""
 		case GivenUp:
-			k.dead = true
 			c.counts["given up: "+strings.Join(strings.Fields(e.Why)[:3], " ")]++
 		}
 	}

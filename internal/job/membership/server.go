@@ -44,7 +44,7 @@ func Serve(r *rendezvous.Server, mode env.Mode, least int) *Server {
 }
 
 // Coordinate makes a rendezvous the coordinator of a job, new or under way, until it closes. The
-// caller need only take the events: the last is [Deserted] or [GivenUp].
+// caller need only take the events: the last is [Over].
 func Coordinate(r *rendezvous.Server, size Size) *Server {
 	return serve(r, newOpenState(size, time.Now().UnixNano(), rand.Uint64()>>1))
 }

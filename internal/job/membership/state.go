@@ -103,10 +103,6 @@ func (s *state) ready() actions {
 			w.told, s.out.tell = w.view, append(s.out.tell, w)
 		}
 	}
-	if s.open != nil && s.finished && len(s.workers) == 0 && !s.deserted {
-		s.deserted = true
-		s.report(Event{Kind: Deserted})
-	}
 	out := s.out
 	s.out = actions{}
 	return out

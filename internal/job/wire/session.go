@@ -2,7 +2,6 @@ package wire
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -16,7 +15,7 @@ import (
 )
 
 const (
-	minTick, maxTick = time.Millisecond, 500 * time.Millisecond
+	minTick, maxTick = time.Millisecond, time.Second
 
 	// Close waits for linger at most, or for shortLinger if the other end has
 	// missed heartbeats and so is unlikely to answer.
@@ -37,7 +36,7 @@ func (e *SilenceError) Error() string { return fmt.Sprintf("it has been silent f
 // A longer one ends the session. Its methods may be called concurrently.
 //
 // Both ends send a heartbeat at each tick, which is a twentieth of the shorter of
-// their two timeouts and at most half a second. Silence is counted in the ticks that
+// their two timeouts, or a second if that is ten or more. Silence is counted in the ticks that
 // this process saw, not by the clock, so a job that is suspended whole resumes.
 //
 // A session has ended once nothing more will be received. After silence it still
@@ -271,5 +270,8 @@ func (s *Session[In, Out]) watch() {
 }
 
 func tickFor(timeout time.Duration) time.Duration {
-	return min(max(cmp.Or(timeout, time.Hour)/20, minTick), maxTick)
+	if timeout == 0 || timeout >= 10*maxTick { // a coordinator may have thousands of such sessions
+		return maxTick
+	}
+	return max(timeout/20, minTick)
 }

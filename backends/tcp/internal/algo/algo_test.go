@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -122,6 +123,29 @@ func TestDeepPipelines(t *testing.T) {
 				return same(g.Broadcast(own, 1), own, want)
 			}), "depth %d on hosts %s", depth, hosts)
 		}
+	}
+}
+
+// The depth follows a measured time, so it differs from run to run.
+func TestTheDepthChangesNoBitOfASum(t *testing.T) {
+	for _, hosts := range []string{"abc", "aabb", "aab", "aaabb"} {
+		var sums [][]float32
+		for _, depth := range []int{leastDepth, 4 * leastDepth} {
+			net, vectors := newNetwork(strings.Split(hosts, ""), 0), make([][]float32, len(hosts))
+			net.deepen(depth)
+			for rank := range vectors {
+				random := rand.New(rand.NewPCG(uint64(rank), 0))
+				for range 2 * longPiece {
+					vectors[rank] = append(vectors[rank], random.Float32())
+				}
+			}
+			require.NoError(t, net.run(func(g *Group) error {
+				own := unsafe.Slice((*byte)(unsafe.Pointer(&vectors[g.rank][0])), 4*len(vectors[g.rank]))
+				return g.AllReduce(7, own, own, driver.Reduction{Type: driver.Float32, Op: driver.Sum, Scale: 1})
+			}))
+			sums = append(sums, vectors[0])
+		}
+		assert.True(t, slices.Equal(sums[0], sums[1]), hosts)
 	}
 }
 

@@ -191,9 +191,9 @@ func (g *Group) pipelineTo(rank, localPiece int) pipeline {
 }
 
 // ringsThroughAll reports whether an allreduce takes one ring through all ranks, and does not go by host. With
-// uneven hosts the rails' ranks would send up to three times the vector, but only they keep a far link full.
+// uneven hosts the rails' ranks would send up to three times the vector. The choice sets the order of a sum, so no measured time may enter it.
 func (g *Group) ringsThroughAll(bytes int) bool {
-	return g.oneHost() || g.uneven && ringSuits(&g.all, bytes) && g.cross.depth < 2*g.all.depth
+	return g.oneHost() || g.uneven && ringSuits(&g.all, bytes)
 }
 
 // piggybackLimit weighs the rounds that piggybacking saves against the bytes that it adds.
