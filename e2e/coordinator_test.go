@@ -137,11 +137,18 @@ func TestSIGTERMLosesNoWork(t *testing.T) {
 	t.Parallel()
 	j := onLoopback(t)
 	coordinator, workers := j.coordinator(1, 3), j.counters(3)
-	for size := 3; size > 1; size-- {
-		j.await(j.mark(), fmt.Sprintf("on %d ranks", size))
-		require.NoError(t, workers[size-1].Process.Signal(syscall.SIGTERM))
-		require.NoError(t, workers[size-1].wait())
+	terminate := func(w task) {
+		require.NoError(t, w.Process.Signal(syscall.SIGTERM))
+		require.NoError(t, w.wait())
 	}
+	j.await(0, "on 3 ranks")
+	terminate(workers[2])
+
+	// Half of the job leaves with the coordinator, as when a node is drained.
+	j.await(j.mark(), "on 2 ranks")
+	coordinator.kill()
+	terminate(workers[1])
+	coordinator = j.coordinator(1, 3)
 
 	// The last waits for another to take the state.
 	j.await(j.mark(), "on 1 ranks")

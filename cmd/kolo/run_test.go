@@ -135,6 +135,13 @@ func TestUsage(t *testing.T) {
 		{"run -np 0 true", "not 0", 2},
 		{"run -np two true", `"two"`, 2},
 		{"run -np 2 --no-tags true", "no-tags", 2},
+		{"coordinator --listen :0 --min-np 1", "max-np", 2},
+		{"coordinator --listen 29400 --min-np 1 --max-np 1", "--listen: address 29400: missing port", 2},
+		{"coordinator --listen 127.0.0.1:0 --min-np 3 --max-np 2", "must be in order", 2},
+		{"coordinator --listen 127.0.0.1:0 --min-np 1 --max-np 2 ./train", "starts no program", 2},
+		{"coordinator --listen 127.0.0.1:0 --min-np 1 --max-np 2 --elastic-timeout 0", "positive number", 2},
+		{"coordinator --listen 127.0.0.1:0 --min-np 1 --max-np 2", "secret is not set", 2},
+		{"status --coordinator nowhere", "the coordinator's address", 2},
 		{"run -np 2 no-such-program", `cannot start "no-such-program"`, 127},
 	} {
 		l := newLauncher(t, strings.Fields(c.args)...).start()

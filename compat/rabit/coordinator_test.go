@@ -64,7 +64,7 @@ func TestUnderACoordinator(t *testing.T) {
 		return func() { _, _ = cmd.Process.Kill(), wait() }, wait
 	}
 	coordinate := func() (kill func(), wait func() error) {
-		return start(exec.CommandContext(ctx, kolo, "coordinator", "--listen", addr, "--min-np", "6", "--max-np", "6"))
+		return start(exec.CommandContext(ctx, kolo, "coordinator", "--listen", addr, "--min-np", "7", "--max-np", "7"))
 	}
 	pods := make([]func() error, len(twoHosts))
 	schedule := func(host string, ranks ...int) {
@@ -76,15 +76,15 @@ func TestUnderACoordinator(t *testing.T) {
 
 	killCoordinator, _ := coordinate()
 	schedule("a", 0, 1, 2)
-	schedule("b", 3, 4, 5)
-	require.True(t, r.await() && r.killAtOnce(0, 1, 2))
-	schedule("c", 0, 1, 2)
+	schedule("b", 3, 4, 5, 6)
+	require.True(t, r.await() && r.killAtOnce(3, 4, 5, 6))
+	schedule("c", 3, 4, 5, 6)
 	require.True(t, r.await())
 
 	// The next host is lost while there is no coordinator.
 	killCoordinator()
-	require.True(t, r.killAtOnce(3, 4, 5))
-	schedule("d", 3, 4, 5)
+	require.True(t, r.killAtOnce(0, 1, 2))
+	schedule("d", 0, 1, 2)
 	_, coordinator := coordinate()
 	require.True(t, r.await())
 

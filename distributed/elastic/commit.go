@@ -40,6 +40,9 @@ func (s *State) commit(ctx context.Context, m distributed.ComputationModel, chan
 	}
 	s.adopt(s.number + 1)
 	change, err = vote(ctx, m, "elastic commit held", change|s.pending())
+	if err == nil && change&membership.Removed != 0 && s.run != nil {
+		err = s.run.membership.Part(ctx, m)
+	}
 	if err == nil && change != 0 {
 		return &HostsUpdatedError{Added: change&membership.Added != 0, Removed: change&membership.Removed != 0}
 	}

@@ -219,3 +219,5 @@ func (c *mortal) end(received []byte, err error) error {
 }
 
 func (w *worker) HeedSIGTERM() func() { return func() {} }
+
+func (w *worker) Part(context.Context, distributed.ComputationModel) error { return nil }

@@ -128,6 +128,16 @@ func (l *Launcher) Pending() Change {
 	return l.member.Pending()
 }
 
+// Part is a collective that follows a commit at which some rank is to be removed. See [membership.Member.Part].
+func (l *Launcher) Part(ctx context.Context, world distributed.ComputationModel) error {
+	if l.member == nil {
+		return nil
+	}
+	return l.member.Part(func(leaving bool) ([]bool, error) {
+		return distributed.AllGatherObject(ctx, world, leaving, distributed.Tag("elastic parting"))
+	})
+}
+
 // HeedSIGTERM makes that signal ask for the removal of a coordinator's worker, until stop is
 // called. Under Kolo's launcher the signal stops the whole job, and is left alone.
 func (l *Launcher) HeedSIGTERM() (stop func()) {

@@ -64,6 +64,7 @@ type Membership interface {
 	Late() bool
 	Synced()
 	Pending() Change
+	Part(ctx context.Context, world distributed.ComputationModel) error
 	HeedSIGTERM() (stop func())
 	Finish(ctx context.Context) (done bool, err error)
 	GiveUp(ctx context.Context, cause error) error

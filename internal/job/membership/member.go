@@ -26,6 +26,33 @@ func (m *Member) Pending() Change {
 	return m.worker.view.Change
 }
 
+// Part takes leave of the other members in person, so that it needs no coordinator. They must all hold the job's state,
+// and exchange tells each whether every one is leaving. If any stays, those that leave count as dead from then on.
+func (m *Member) Part(exchange func(leaving bool) ([]bool, error)) error {
+	w := m.worker
+	if !w.Coordinated {
+		return nil
+	}
+	w.mu.Lock()
+	leaving := w.leaving
+	w.mu.Unlock()
+	all, err := exchange(leaving)
+	if err == nil && !slices.Contains(all, false) {
+		return nil // one must wait for a successor
+	}
+	for rank, leaves := range all {
+		if leaves {
+			m.Saw(rank, true)
+		}
+	}
+	if leaving { // after an error too, as others may have heard
+		w.update(func() { w.parted = true })
+		w.send(message{Op: opGone})
+		w.Close()
+	}
+	return err
+}
+
 // Saw notes what the member's backend has itself seen of another rank: that it died, or else that it was out of reach.
 func (m *Member) Saw(rank int, died bool) {
 	m.note(func(seen *sightings) {

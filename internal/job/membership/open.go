@@ -111,7 +111,7 @@ func (s *state) learn(generation uint64, seen sightings) {
 	}
 	for _, m := range s.members {
 		if !m.attached && !m.ended && slices.Contains(s.history.Gone, m.id) {
-			s.part(m, "it died")
+			s.part(m, "it died or left")
 		}
 	}
 	if s.history.Done != 0 {
@@ -155,7 +155,7 @@ func (s *state) hungUp(w *worker, died bool) {
 	case w.ended || w.stranger:
 	case w.since == 0 || s.finished:
 		s.end(w, "its connection to the coordinator ended", true)
-	case died && w.view.Removed:
+	case died && w.removed:
 		s.part(w, "it was asked to leave")
 	case died:
 		s.part(w, "it died, or exited before the work was done")

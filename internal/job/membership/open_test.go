@@ -51,7 +51,7 @@ func TestAWorkerThatDoesNotSuitTheJobIsToldWhy(t *testing.T) {
 	assert.Contains(t, refusal(s, hello{Mode: env.Respawn, Seat: 3}), "its rank is 3")
 	assert.Empty(t, refusal(s, hello{ID: 1, Mode: env.Respawn}))
 	assert.Empty(t, refusal(s, hello{ID: 2, Mode: env.Respawn}))
-	assert.Equal(t, "waiting: it lacks ranks 1-2, and has several processes for rank 0", s.status().State)
+	assert.Equal(t, "waiting: it lacks ranks 1, 2, and has several processes for rank 0", s.status().State)
 	assert.Contains(t, refusal(s, hello{ID: 3}), "cannot share a job")
 	assert.Contains(t, refusal(newState(env.Elastic, 1, 1), hello{}), "takes a launcher for a coordinator")
 }

@@ -58,6 +58,7 @@ type Worker struct {
 	worked  bool      // it has had a world that was no interim one
 	missed  bool      // and then a world has started without it
 	leaving bool
+	parted  bool          // see [Member.Part]
 	lost    error         // what ended the connection to a launcher
 	offline error         // why there is none to a coordinator
 	changed chan struct{} // closes at the next change of any of these
@@ -173,12 +174,15 @@ func (w *Worker) send(m message) {
 
 // await returns the first view that is ready, or why none will be.
 func (w *Worker) await(ctx context.Context, ready func(view) bool) (view, error) {
-	var unreached, parted <-chan time.Time
+	var unreached, overdue <-chan time.Time
 	for {
 		w.mu.Lock()
-		v, lost, offline, leaving, limit, changed := w.view, w.lost, w.offline, w.leaving, w.cfg.StartTimeout, w.changed
+		v, lost, offline, limit, changed := w.view, w.lost, w.offline, w.cfg.StartTimeout, w.changed
+		leaving, parted := w.leaving, w.parted
 		w.mu.Unlock()
 		switch {
+		case parted:
+			return v, ErrRemoved
 		case ready(v):
 			return v, nil
 		case v.GivenUp != "":
@@ -194,14 +198,14 @@ func (w *Worker) await(ctx context.Context, ready func(view) bool) (view, error)
 		case unreached == nil && limit > 0:
 			unreached = time.After(limit)
 		}
-		if leaving && parted == nil {
-			parted = time.After(partingTime)
+		if leaving && overdue == nil {
+			overdue = time.After(partingTime)
 		}
 		select {
 		case <-changed:
 		case <-unreached:
 			return v, fmt.Errorf("no coordinator was at %s for the start timeout of %v: %s", w.Rendezvous, limit, offline.Error())
-		case <-parted:
+		case <-overdue:
 			return v, fmt.Errorf("this worker is leaving, and in %v no other was seen to carry on the job's state", partingTime)
 		case <-ctx.Done():
 			return v, ctx.Err()
