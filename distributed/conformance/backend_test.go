@@ -9,7 +9,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
 	"github.com/kolo-go/kolo/internal/kernel"
+	"github.com/kolo-go/kolo/internal/sys/cputime"
 )
 
 // fake is a backend that moves its bytes through inproc, and has at most one bug.
@@ -94,9 +94,8 @@ func (c *bare) AllGather(ctx context.Context, buf []byte, bounds []int) error {
 	case "spins":
 		// By the processor's clock, as a busy machine gives a spinner little of the wait.
 		used := func() time.Duration {
-			var usage syscall.Rusage
-			_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
-			return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+			own, _ := cputime.Own()
+			return own
 		}
 		for start := used(); used()-start < 20*time.Millisecond; {
 			runtime.Gosched()

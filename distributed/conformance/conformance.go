@@ -121,7 +121,8 @@ func (c check) runsAt(size int) bool {
 // progress for a minute fails, says what each rank was doing, and ends the run.
 //
 // Some checks measure the whole process's processor time, memory and
-// descriptors, so no other test may run in parallel.
+// descriptors, so no other test may run in parallel. The processor time leaves out
+// NCCL's own threads, which poll, if NCCL_SET_THREAD_NAME=1 has given them names.
 func Run(t *testing.T, factory Factory) {
 	t.Helper()
 	var hung, started, skipped bool

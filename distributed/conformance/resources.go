@@ -5,10 +5,10 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/internal/sys/cputime"
 )
 
 func checkAlloc(r *rank) {
@@ -105,25 +105,28 @@ func checkManyGroups(r *rank) {
 	r.ok(r.m.Barrier(r.ctx)) // closing the world sooner would hide a leak from the other rank
 }
 
-func (r *rank) processorTime() time.Duration {
-	var usage syscall.Rusage
-	r.ok(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-}
-
 // checkIdleWait looks for one quiet wait among several: the runtime may be busy
 // during some, but a backend that spins is busy in all.
 func checkIdleWait(r *rank) {
+	r.idleIn("a barrier", func() error { return r.m.Barrier(r.ctx) })
+	if r.hasDevice() {
+		b := must(distributed.NewBuffer(r.m, float32s.typ, 1))
+		defer b.Free()
+		r.idleIn("an AllReduceBuffer", func() error { return distributed.AllReduceBuffer(r.ctx, r.m, b, distributed.Sum) })
+	}
+}
+
+func (r *rank) idleIn(name string, call func() error) {
 	const wait, attempts = 100 * time.Millisecond, 10
 	var used time.Duration
 	for range attempts {
-		r.step("waiting %v at a barrier", wait)
-		start := r.processorTime()
+		r.step("waiting %v at %s", wait, name)
+		start := must(cputime.Own())
 		if r.me == 0 {
 			time.Sleep(wait)
 		}
-		r.ok(r.m.Barrier(r.ctx))
-		most := must(distributed.AllReduceValue(r.ctx, r.m, int64(r.processorTime()-start), distributed.Max))
+		r.ok(call())
+		most := must(distributed.AllReduceValue(r.ctx, r.m, int64(must(cputime.Own())-start), distributed.Max))
 		used = time.Duration(most)
 		if used < wait/10 {
 			return
