@@ -106,6 +106,21 @@ func TestStartTimesTheWholeCommand(t *testing.T) {
 	assert.GreaterOrEqual(t, got.rows[0].median(0), 20_000.0)
 }
 
+func TestABuiltFolderSetsKoloBesidePyTorch(t *testing.T) {
+	dir := t.TempDir()
+	for name, shell := range map[string]string{
+		"kolo":    `[ $KOLO_BACKEND = nccl ] && echo '{"ranks":1,"size":8,"time_us":3}'`,
+		"python3": `case $* in -c*) echo 2.11 ;; *'/bench/python/time_torch.py --nccl 1 allreduce '*' 8') echo '{"ranks":1,"size":8,"time_us":4}' ;; esac`,
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\n"+shell), 0o700))
+	}
+	o, err := parsed("-parts nccl -ranks 1 -rounds 1 -sizes 8 -built " + dir + " -peers pytorch=" + dir)
+	require.NoError(t, err)
+	var out strings.Builder
+	require.NoError(t, run(t.Context(), o, &out, io.Discard))
+	assert.Contains(t, out.String(), "| Kolo | 3.00 |\n| PyTorch 2.11 | 4.00 |\n| Fastest peer | PyTorch 2.11 |\n| **Kolo / fastest peer** | 0.75 |\n")
+}
+
 func TestSaveReplacesOneSection(t *testing.T) {
 	dir := t.TempDir()
 	manual := filepath.Join(dir, "performance.md")
@@ -128,6 +143,7 @@ func TestBadFlags(t *testing.T) {
 		"-transports udp":          `no transport "udp"`,
 		"-sizes 1X":                `"1X" is not a size`,
 		"-rounds 0":                "at least 2 ranks and 1 round",
+		"-parts wide -ranks 1":     "at least 2 ranks",
 		"-peers lam":               `no peer "lam"`,
 		"-parts start -sizes 8":    "-sizes does not go with the part start",
 		"extra":                    `"extra" is not a flag`,

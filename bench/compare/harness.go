@@ -25,18 +25,30 @@ type harness struct {
 // adminPath finds ip and tc, which are in folders that PATH often lacks.
 var adminPath = "PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin"
 
-// newHarness compiles Kolo into dir.
-func newHarness(ctx context.Context, dir string, o options, progress io.Writer) (*harness, error) {
+// compile builds Kolo's programs into dir, and returns the repository's folder.
+func compile(ctx context.Context, dir string) (string, error) {
 	const module = "github.com/kolo-go/kolo"
 	root, err := output(ctx, nil, "go", "list", "-m", "-f", "{{.Dir}}", module)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	build := []string{"go", "build", "-o", dir, module + "/cmd/kolo", module + "/bench/start", module + "/bench/ring"}
 	if runtime.GOOS == "linux" {
 		build = append(build, module+"/bench/delay")
 	}
-	if _, err := output(ctx, nil, build...); err != nil {
+	_, err = output(ctx, nil, build...)
+	return root, err
+}
+
+// newHarness compiles Kolo into dir, unless it has been built.
+func newHarness(ctx context.Context, dir string, o options, progress io.Writer) (*harness, error) {
+	root, err := filepath.Abs(o.built)
+	if o.built == "" {
+		root, err = compile(ctx, dir)
+	} else {
+		dir = root
+	}
+	if err != nil {
 		return nil, err
 	}
 	h := &harness{
@@ -96,10 +108,28 @@ func koloAndPeers(h *harness, j job) []contender {
 	if j.transport == shm && j.collective == "allreduce" && !j.timesStart() {
 		all = append(all, h.koloRun(j, "Kolo with Alloc", "--alloc"))
 	}
+	return append(all, h.peerRows(j)...)
+}
+
+func (h *harness) peerRows(j job) (all []contender) {
 	for _, spec := range j.peers {
 		all = append(all, h.peers[spec].rows(j)...)
 	}
 	return all
+}
+
+// koloBothWays sets the tcp backend, with and without shared memory, against each peer on sockets.
+func koloBothWays(h *harness, j job) []contender {
+	shared := h.koloRun(j, "Kolo")
+	j.transport = sockets
+	return append([]contender{shared, h.koloRun(j, "Kolo, `KOLO_SHM=0`")}, h.peerRows(j)...)
+}
+
+// koloOnGPUs sets the NCCL backend against each peer. Ranks share GPUs if those are too few.
+func koloOnGPUs(h *harness, j job) []contender {
+	ours := h.koloRun(j, "Kolo")
+	ours.env = []string{"KOLO_BACKEND=nccl", "KOLO_SHARE_GPU=1", "NCCL_SOCKET_IFNAME=lo"}
+	return append([]contender{ours}, h.peerRows(j)...)
 }
 
 // koloOnPeers sets the MPI backend against the library that it runs on. With KOLO_SHM=0

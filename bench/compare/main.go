@@ -1,4 +1,4 @@
-// Command compare times Kolo beside MPI libraries, Gloo and Horovod on this host, and
+// Command compare times Kolo beside MPI libraries, PyTorch and Horovod on this host, and
 // writes the medians and their ratios to the docs. Run it inside the repository:
 //
 //	go run ./bench/compare
@@ -69,7 +69,7 @@ func run(ctx context.Context, o options, stdout, progress io.Writer) (failures e
 		for _, j := range p.jobs(o) {
 			t, err := measure(ctx, j, h.contenders(j), progress)
 			if ctx.Err() != nil {
-				return context.Cause(ctx)
+				return errors.Join(failures, err, context.Cause(ctx))
 			}
 			tables, failures = append(tables, t), errors.Join(failures, err)
 			fmt.Fprintln(stdout, t.markdown())

@@ -32,6 +32,7 @@ type options struct {
 	parts      []part
 	cache, out string
 	baseline   string
+	built      string
 	publish    bool // whether the results belong in the manual
 }
 
@@ -62,7 +63,7 @@ func parse(flags *flag.FlagSet, args []string) (o options, err error) {
 		partNames = append(partNames, p.name)
 	}
 	listFlag(flags, &chosen, "parts", "parts: "+strings.Join(partNames, ",")+
-		"\n(default: all but the last four; allreduce alone if a flag replaces an axis)", oneOf("part", partNames))
+		"\n(default: all but the last six; allreduce alone if a flag replaces an axis)", oneOf("part", partNames))
 	listFlag(flags, &o.collectives, "collective", "collectives", oneOf("collective", bench.Collectives()))
 	listFlag(flags, &o.transports, "transports", "transports: shm,sockets", oneOf("transport", both))
 	listFlag(flags, &o.workloads, "workloads", "workloads for the part horovod", oneOf("workload", bench.Workloads()))
@@ -78,8 +79,9 @@ func parse(flags *flag.FlagSet, args []string) (o options, err error) {
 	cache, _ := os.UserCacheDir() // without one, the peers go below the working directory
 	flags.StringVar(&o.cache, "cache", filepath.Join(cache, "kolo", "peers"), "the `DIR` in which peers are installed")
 	flags.StringVar(&o.out, "out", "", "the `DIR` of performance.md, results.md and results.svg\n"+
-		"(default: docs/reference, or none if a flag replaces an axis, or with -baseline or under 5 rounds)")
+		"(default: docs/reference, or none if a flag replaces an axis, or with -baseline, -built or under 5 rounds)")
 	flags.StringVar(&o.baseline, "baseline", "", "the `FILE` of another build of kolo, to run in the clear in the parts that have hosts")
+	flags.StringVar(&o.built, "built", "", "a `DIR` with kolo and bench/python, for the parts nccl and wide on a machine without Go")
 	flags.IntVar(&o.rounds, "rounds", leastRounds, "how often each program runs")
 	flags.DurationVar(&o.budget, "time", 40*time.Millisecond, "how long a run measures each size")
 	flags.DurationVar(&o.timeout, "timeout", time.Minute, "how long one run may take")
@@ -91,17 +93,21 @@ func parse(flags *flag.FlagSet, args []string) (o options, err error) {
 	if narrowed && chosen == nil {
 		chosen = partNames[:1]
 	}
-	o.publish = !narrowed && o.baseline == "" && o.rounds >= leastRounds
+	o.publish = !narrowed && o.baseline == "" && o.built == "" && o.rounds >= leastRounds
 	for _, p := range parts {
 		if slices.Contains(chosen, p.name) || chosen == nil && !p.onRequest {
 			o.parts = append(o.parts, p)
 		}
 	}
+	fewest := 2
+	if len(o.parts) == 1 && o.parts[0].onGPUs() {
+		fewest = 1
+	}
 	switch {
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("%q is not a flag", flags.Arg(0))
-	case o.rounds < 1 || slices.ContainsFunc(o.ranks, func(n int) bool { return n < 2 }):
-		return o, errors.New("there must be at least 2 ranks and 1 round")
+	case o.rounds < 1 || slices.ContainsFunc(o.ranks, func(n int) bool { return n < fewest }):
+		return o, errors.New("there must be at least 2 ranks and 1 round; the part nccl alone takes 1 rank")
 	case o.budget <= 0 || o.timeout <= 0:
 		return o, errors.New("-time and -timeout must be positive")
 	}

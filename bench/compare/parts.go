@@ -80,6 +80,10 @@ var parts = []part{
 	{name: "backend-messages", title: "The MPI backend's messages", lineup: koloOnPeers, onRequest: true,
 		axes: axes{collectives: []string{"sendrecv", "stream"}, transports: both[:1], ranks: []int{2}, sizes: mainSizes[:5],
 			peers: []string{"openmpi", "mpich"}}},
+	{name: "nccl", title: "The NCCL backend", lineup: koloOnGPUs, onRequest: true,
+		axes: axes{collectives: sum, ranks: []int{1, 2}, sizes: mainSizes, peers: []string{"pytorch"}}},
+	{name: "wide", title: "8 and 16 ranks", lineup: koloBothWays, onRequest: true,
+		axes: axes{collectives: sum, ranks: []int{8, 16}, sizes: mainSizes[:5], peers: []string{"gloo"}}},
 	{name: "start", title: "Start, barrier and exit", lineup: koloAndPeers, onRequest: true,
 		axes: axes{ranks: []int{3}, peers: []string{"openmpi"}}},
 }
@@ -95,6 +99,8 @@ type job struct {
 // timesStart reports whether j times whole jobs rather than calls.
 func (j job) timesStart() bool { return j.name == "start" }
 
+func (p part) onGPUs() bool { return p.name == "nccl" }
+
 func (j job) String() string {
 	var words []string
 	if j.collectives != nil {
@@ -103,7 +109,11 @@ func (j job) String() string {
 	if j.transports != nil {
 		words = append(words, map[string]string{shm: "shared memory", sockets: "sockets"}[j.transport])
 	}
-	text := strings.Join(append(words, fmt.Sprint(j.world, " ranks")), ", ")
+	ranks := fmt.Sprint(j.world, " ranks")
+	if j.world == 1 {
+		ranks = "1 rank"
+	}
+	text := strings.Join(append(words, ranks), ", ")
 	return strings.ToUpper(text[:1]) + text[1:]
 }
 

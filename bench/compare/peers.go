@@ -26,6 +26,7 @@ var recipes = map[string]recipe{
 	"openmpi5": {title: "Open MPI 5", conda: []string{"openmpi=5"}},
 	"mpich5":   {title: "MPICH 5", conda: []string{"mpich=5"}},
 	"gloo":     {title: "Gloo", conda: []string{"pytorch-cpu", "numpy"}},
+	"pytorch":  {title: "PyTorch", conda: []string{"pytorch-gpu", "numpy"}},
 	"horovod":  {title: "Horovod", conda: []string{"horovod=0.28.1=cpu_mpi_mpich*", "pytorch=2.1.*=cpu*", "numpy<2", "setuptools<70"}},
 }
 
@@ -50,6 +51,8 @@ func (h *harness) prepare(ctx context.Context, specs []string) {
 		switch name {
 		case "gloo":
 			open = h.gloo
+		case "pytorch":
+			open = h.pytorch
 		case "horovod":
 			open = h.horovod
 		}
@@ -102,8 +105,8 @@ func (h *harness) install(ctx context.Context, env string, packages []string) er
 
 // python returns the version of a package, and the command that runs one of bench/python's scripts on it.
 func (h *harness) python(ctx context.Context, program func(string) string, pkg, script string) (version string, argv []string, err error) {
-	version, err = output(ctx, nil, program("python"), "-c", "import importlib.metadata as m; print(m.version('"+pkg+"'))")
-	return version, []string{program("python"), "-B", filepath.Join(h.root, "bench", "python", script)}, err
+	version, err = output(ctx, nil, program("python3"), "-c", "import importlib.metadata as m; print(m.version('"+pkg+"'))")
+	return version, []string{program("python3"), "-B", filepath.Join(h.root, "bench", "python", script)}, err
 }
 
 // boundAndUnbound returns a peer whose ranks have threads of their own, so that binding
@@ -124,7 +127,7 @@ func missingPeer(name string, why error) []contender {
 }
 
 func (h *harness) gloo(ctx context.Context, program func(string) string) (peer, error) {
-	version, script, err := h.python(ctx, program, "torch", "time_gloo.py")
+	version, script, err := h.python(ctx, program, "torch", "time_torch.py")
 	name := "Gloo of PyTorch " + version
 	return peer{name: name, rows: func(j job) []contender {
 		if j.sizes == nil {
@@ -136,13 +139,29 @@ func (h *harness) gloo(ctx context.Context, program func(string) string) (peer, 
 			return nil
 		}
 		return boundAndUnbound(name, main && !j.oversubscribed(), func(bound bool) (env, argv []string) {
-			argv = slices.Concat(script, []string{strconv.Itoa(j.world), j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs())
+			argv = slices.Concat(script, j.torchArgs())
 			if bound {
 				argv = append(argv, "--bind")
 			}
 			return nil, argv
 		})
 	}}, err
+}
+
+// pytorch is torch.distributed on NCCL.
+func (h *harness) pytorch(ctx context.Context, program func(string) string) (peer, error) {
+	version, script, err := h.python(ctx, program, "torch", "time_torch.py")
+	name := "PyTorch " + version
+	return peer{name: name, rows: func(j job) []contender {
+		if !j.onGPUs() {
+			return missingPeer(name, errors.New("it runs only in the part nccl"))
+		}
+		return []contender{{name: name, peer: true, argv: slices.Concat(script, []string{"--nccl"}, j.torchArgs())}}
+	}}, err
+}
+
+func (j job) torchArgs() []string {
+	return append([]string{strconv.Itoa(j.world), j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs()...)
 }
 
 // horovod runs on the MPI of its own environment, with its default settings.

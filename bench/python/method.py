@@ -27,6 +27,7 @@ class World:
     size: int
     barrier: Callable[[], object]
     maximum: Callable[[torch.Tensor], torch.Tensor]  # over the ranks
+    synchronize: Callable[[], object] = lambda: None  # waits for the device's work
 
 
 @dataclass
@@ -62,14 +63,16 @@ def beside(vector: torch.Tensor, p: Pattern) -> list[tuple[torch.Tensor, torch.T
 
 
 def fill(vector: torch.Tensor, p: Pattern) -> None:
-    for part, block in beside(vector, p):
+    host = vector.cpu()  # which is vector itself, unless that is on a GPU
+    for part, block in beside(host, p):
         part.copy_(block)
+    vector.copy_(host)
 
 
 def holds(vector: torch.Tensor, p: Pattern, tolerance: float = 0) -> bool:
     return all(
         torch.equal(part, block) or bool(((part / block - 1).abs_() <= tolerance).all())
-        for part, block in beside(vector, p)
+        for part, block in beside(vector.cpu(), p)
     )
 
 
@@ -96,11 +99,13 @@ def sum_in_place(
 def batch(world: World, w: Workload, calls: int, start: float) -> tuple[float, float]:
     """Returns how long the calls took and how long ago start is, on the slowest rank."""
     w.reset()
+    world.synchronize()
     world.barrier()
     world.barrier()
     began = time.perf_counter()
     for _ in range(calls):
         w.call()
+    world.synchronize()
     took = time.perf_counter() - began
     world.barrier()
 
