@@ -43,7 +43,11 @@ func TestConformance(t *testing.T) {
 	for _, size := range sizes {
 		t.Run(strconv.Itoa(size), func(t *testing.T) {
 			out := onRanks(t, size, append(gpus(t, size), "KOLO_CONFORMANCE_HUGE="), func() { conform(t, size) })
-			if !isRank {
+			switch {
+			case isRank:
+			case len(narrowing(t)) > 0:
+				require.Contains(t, out, fmt.Sprintf("--- PASS: %s/world=%d/", t.Name(), size), "-run names no check")
+			default:
 				require.Equal(t, size, passes(out, fmt.Sprintf("%s/world=%d/DeviceOps", t.Name(), size)), out)
 			}
 		})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -74,24 +75,40 @@ func gpus(t *testing.T, n int) []string {
 	return []string{"KOLO_SHARE_GPU=1"}
 }
 
+// narrowing returns the levels of -test.run below the current test, by which .ci/gpu picks what its ranks run.
+func narrowing(t *testing.T) []string {
+	if !onRealGPUs { // elsewhere the pattern may be a list of alternatives, which has no levels
+		return nil
+	}
+	levels := strings.Split(flag.Lookup("test.run").Value.String(), "/")
+	return levels[min(len(levels), 1+strings.Count(t.Name(), "/")):]
+}
+
 // self returns the command and the variables that run the current test as a rank.
 func self(t *testing.T) (argv, env []string) {
-	argv = []string{os.Args[0], "-test.v", "-test.run=^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$", "-test.skip=" + flag.Lookup("test.skip").Value.String()}
-	env = []string{envRank + "=" + t.Name(), "KOLO_BACKEND=nccl", "NCCL_SOCKET_IFNAME=lo", "GORACE=atexit_sleep_ms=0"}
+	run := append([]string{"^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"}, narrowing(t)...)
+	argv = []string{os.Args[0], "-test.v", "-test.run=" + strings.Join(run, "/"), "-test.skip=" + flag.Lookup("test.skip").Value.String()}
+	env = []string{envRank + "=" + t.Name(), "KOLO_BACKEND=nccl", "NCCL_SOCKET_IFNAME=lo", "NCCL_SET_THREAD_NAME=1", "GORACE=atexit_sleep_ms=0"}
 	if !onRealGPUs {
 		env = append(env, "VISIBLE_DEVICES=", "KOLO_SHARE_GPU=")
+	} else if deadline, ok := t.Deadline(); ok { // ranks that hang print their stacks while someone still listens
+		argv = append(argv, fmt.Sprint("-test.timeout=", max(time.Until(deadline)-3*time.Second, time.Second)))
 	}
 	return argv, env
 }
 
-// launch runs the current test in n processes, and returns what they printed.
+// launch runs the current test in n processes, and returns what they printed. On real GPUs it also shows that as it comes.
 func launch(t *testing.T, n int, env []string, opts ...spawn.Option) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), map[bool]time.Duration{false: 3 * time.Minute, true: time.Hour}[onRealGPUs])
 	defer cancel()
 	var out bytes.Buffer
+	sink := io.Writer(&out)
+	if onRealGPUs {
+		sink = io.MultiWriter(&out, os.Stdout)
+	}
 	argv, own := self(t)
 	err := spawn.Command(ctx, n, argv, slices.Concat([]spawn.Option{
-		spawn.WithEnv(slices.Concat(own, env)...), spawn.WithOutput(&out, &out), spawn.WithReportPeriod(time.Minute),
+		spawn.WithEnv(slices.Concat(own, env)...), spawn.WithOutput(sink, sink), spawn.WithReportPeriod(time.Minute),
 	}, opts)...)
 	return out.String(), err
 }
