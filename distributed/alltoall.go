@@ -112,7 +112,7 @@ func (m *model) incomingLengths(ctx context.Context, c *call, send [][]byte) ([]
 
 // exchangeKnown is an all-to-all into parts of the given lengths.
 func (m *model) exchangeKnown(ctx context.Context, c *call, send [][]byte, incoming []uint64) (ragged, error) {
-	got, err := m.newRagged(ctx, c, incoming)
+	got, err := m.newRagged(c, incoming)
 	if err != nil {
 		return got, err
 	}

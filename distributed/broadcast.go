@@ -24,14 +24,14 @@ func BroadcastBuffer(ctx context.Context, m ComputationModel, b Buffer, root int
 
 // broadcast is the agreement check and a broadcast, in one exchange where the backend can.
 func (m *model) broadcast(ctx context.Context, c *call, buf []byte) error {
-	if m.checker != nil && c.on == nil {
+	if c.on != nil {
+		return m.broadcastOnDevice(ctx, c, buf)
+	}
+	if m.checker != nil {
 		return m.checker.CheckedBroadcast(ctx, c.digest(), buf, c.root)
 	}
 	if err := m.agree(ctx, c); err != nil {
 		return err
-	}
-	if c.on != nil {
-		return m.device.Broadcast(ctx, buf, c.root)
 	}
 	return m.conn.Broadcast(ctx, buf, c.root)
 }
@@ -66,7 +66,7 @@ func (m *model) broadcastRagged(ctx context.Context, c *call, data []byte, root 
 			return err
 		}
 		if own := data; m.rank != root || c.Into {
-			data, _, _ = c.resultMemory(ctx, int(length[0])) // which cannot fail on the host
+			data, _, _ = c.resultMemory(int(length[0])) // which cannot fail on the host
 			if m.rank == root {
 				copy(data, own)
 			}

@@ -17,7 +17,7 @@ type Device = driver.Device
 // and calls refuse it.
 //
 // In one call, all ranks' buffers are on the host or all on their devices, and
-// the result is there too. The call returns when the result is ready.
+// the result is there too. The call returns when the result is ready, unless it is given [OnStream].
 type Buffer struct {
 	typ  Type
 	data []byte

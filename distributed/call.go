@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime"
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/backend"
@@ -29,12 +28,13 @@ const absent = math.MinInt
 
 // call is what a rank asked for: all that the ranks must agree on.
 type call struct {
-	kind      kind
-	typ       Type
-	op        Op
-	takesInto bool // set before describe by a call that otherwise allocates its result
-	count     int  // of typ, and so in bytes for structs
-	root      int
+	kind        kind
+	typ         Type
+	op          Op
+	takesInto   bool // set before describe by a call that otherwise allocates its result
+	takesStream bool // the same, by a call on a Buffer
+	count       int  // of typ, and so in bytes for structs
+	root        int
 	backend.CallOptions
 	object  objectType  // of the object forms, and of structs and arrays
 	group   *groupCall  // of NewGroup and Split
@@ -44,6 +44,11 @@ type call struct {
 
 	total int    // the elements of all ranks, in an AllGatherInto of unequal shares
 	dst   Buffer // what Into gave, or the zero Buffer
+
+	// These are for a call on a device.
+	fresh  *allocation   // of the result, unless that is dst
+	more   []*allocation // of the buffers after the first
+	stream *uintptr      // what OnStream gave
 }
 
 // describe fills in a call on elements of type t.
@@ -55,6 +60,9 @@ func (c *call) describe(k kind, t Type, opts []CallOption) {
 	}
 	if len(opts) > 0 {
 		c.CallOptions = backend.ReadCallOptions(opts...)
+		if c.OnStream && c.takesStream {
+			c.setStream(opts)
+		}
 		c.rejectFor(c.Check(kinds[k].name, kinds[k].scales))
 		if c.Into && !c.takesInto {
 			c.reject("this form of %v returns no new slice, and so takes no Into", k)
@@ -149,13 +157,12 @@ func (m *model) collective(ctx context.Context, c *call, body func() error) (err
 	if err == nil {
 		err = ctx.Err()
 	}
-	if err == nil && c.on != nil && c.invalid == nil {
-		err = c.on.ready(ctx)
-	}
 	switch {
 	case err != nil:
 	case c.invalid != nil:
 		err = m.agree(ctx, c)
+	case c.on != nil:
+		err = m.runOnDevice(ctx, c, body)
 	default:
 		err = body()
 	}
@@ -169,7 +176,6 @@ func (m *model) collective(ctx context.Context, c *call, body func() error) (err
 			w.survive(m)
 		}
 	}
-	runtime.KeepAlive(c.on)
 	returned = true
 	return err
 }

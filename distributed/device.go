@@ -3,9 +3,9 @@ package distributed
 import (
 	"context"
 	"math"
-	"slices"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/backend"
 	"github.com/kolo-go/kolo/internal/kernel"
 )
 
@@ -19,11 +19,30 @@ const (
 
 // describeBuffer is describe for a call on b.
 func (c *call) describeBuffer(m *model, k kind, b Buffer, opts []CallOption) {
+	c.takesStream = true
 	c.describe(k, b.typ, opts)
-	c.on = b.on
-	if b.on == nil {
-		return
+	if c.on = b.on; b.on != nil {
+		c.checkOnDevice(m, b)
 	}
+}
+
+// describeAll is describeBuffer for one call on several buffers, whose memory it returns.
+func (c *call) describeAll(m *model, k kind, bufs []backend.Buffer, opts ...CallOption) (parts [][]byte) {
+	count := 0
+	for i, buf := range bufs {
+		b := *buf.(*Buffer)
+		if parts, count = append(parts, b.data), count+b.Len(); i == 0 {
+			c.describeBuffer(m, k, b, opts)
+		} else {
+			c.checkOnDevice(m, b)
+			c.more = append(c.more, b.on)
+		}
+	}
+	c.setCount(count)
+	return parts
+}
+
+func (c *call) checkOnDevice(m *model, b Buffer) {
 	if b.on.memory != m.memory {
 		c.reject("the buffer is on %v, and this model on %v", b.Device(), m.Device())
 	}
@@ -48,20 +67,33 @@ func (m *model) averagesOnDevice(c *call) bool {
 	return !kernel.IsHalf(c.typ) || m.size&(m.size-1) == 0 && math.Abs(c.Prescale) <= 1
 }
 
-// throughHost applies f to a copy of buf on the host, size bytes at a time, and copies the result back.
-func (m *model) throughHost(buf []byte, size int, f func(host []byte) error) error {
-	for part := range slices.Chunk(buf, max(size, 1)) {
-		host := m.staging(len(part))
-		err := m.memory.Copy(driver.ToHost, [][]byte{host}, [][]byte{part})
+// throughHost applies f to a copy of bufs on the host, end to end and size bytes at a time, and copies the result back.
+func (m *model) throughHost(bufs [][]byte, size int, f func(host []byte) error) error {
+	left, at := 0, 0 // at is within bufs[0]
+	for _, buf := range bufs {
+		left += len(buf)
+	}
+	for left > 0 {
+		host := m.staging(min(size, left))
+		var onHost, onDevice [][]byte
+		for room := host; len(room) > 0; {
+			n := min(len(room), len(bufs[0])-at)
+			onHost, onDevice, room = append(onHost, room[:n]), append(onDevice, bufs[0][at:at+n]), room[n:]
+			if at += n; at == len(bufs[0]) {
+				bufs, at = bufs[1:], 0
+			}
+		}
+		err := m.inCall.Copy(driver.ToHost, onHost, onDevice)
 		if err == nil {
 			err = f(host)
 		}
 		if err == nil {
-			err = m.memory.Copy(driver.ToDevice, [][]byte{part}, [][]byte{host})
+			err = m.inCall.Copy(driver.ToDevice, onDevice, onHost)
 		}
 		if err != nil {
 			return err
 		}
+		left -= len(host)
 	}
 	return nil
 }
@@ -74,38 +106,78 @@ func (m *model) staging(n int) []byte {
 	return m.scratch.stage.Bytes(n)
 }
 
-func (m *model) scaleOnDevice(t Type, buf []byte, factor float64) error {
-	if factor == 1 || len(buf) == 0 {
+// copyBeside copies between two ranges of the memory that a call is on.
+func (m *model) copyBeside(c *call, dst, src []byte) error {
+	if c.on == nil {
+		copy(dst, src)
 		return nil
 	}
-	if done, err := m.memory.Scale(kernel.Real(t), buf, factor); done || err != nil {
+	return m.inCall.Copy(driver.WithinDevice, [][]byte{dst}, [][]byte{src})
+}
+
+// together calls f on each buffer that is not empty, in one launch if the device can.
+func (m *model) together(bufs [][]byte, f func(buf []byte) error) error {
+	each := func() (err error) {
+		for i := 0; i < len(bufs) && err == nil; i++ {
+			if len(bufs[i]) > 0 {
+				err = f(bufs[i])
+			}
+		}
 		return err
 	}
-	return m.throughHost(buf, stageSize, func(host []byte) error {
+	if m.hooks.Queue == nil {
+		return each()
+	}
+	return m.hooks.Queue.Group(each)
+}
+
+func (m *model) scaleOnDevice(t Type, factor float64, bufs ...[]byte) error {
+	if factor == 1 {
+		return nil
+	}
+	var declined [][]byte
+	err := m.together(bufs, func(buf []byte) error {
+		done, err := m.inCall.Scale(kernel.Real(t), buf, factor)
+		if !done {
+			declined = append(declined, buf)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return m.throughHost(declined, stageSize, func(host []byte) error {
 		kernel.Scale(t, host, host, factor)
 		return nil
 	})
 }
 
-func (m *model) allReduceOnDevice(ctx context.Context, c *call, buf []byte) error {
+func (m *model) broadcastOnDevice(ctx context.Context, c *call, bufs ...[]byte) error {
+	if err := m.agree(ctx, c); err != nil {
+		return err
+	}
+	return m.together(bufs, func(buf []byte) error { return m.device.Broadcast(ctx, buf, c.root) })
+}
+
+func (m *model) allReduceOnDevice(ctx context.Context, c *call, bufs ...[]byte) error {
 	if err := m.agree(ctx, c); err != nil {
 		return err
 	}
 	r, native := m.nativeOnDevice(c)
 	if !native {
 		size := stageSize
-		if c.op == Adasum { // which weighs whole vectors
-			size = len(buf)
+		if c.op == Adasum { // which weighs whole vectors, and so has only one
+			size = len(bufs[0])
 		}
-		return m.throughHost(buf, size, func(host []byte) error { return m.allReduce(ctx, c, host, host) })
+		return m.throughHost(bufs, size, func(host []byte) error { return m.allReduce(ctx, c, host, host) })
 	}
-	if err := m.scaleOnDevice(c.typ, buf, c.Prescale); err != nil {
+	if err := m.scaleOnDevice(c.typ, c.Prescale, bufs...); err != nil {
 		return err
 	}
-	if err := m.device.AllReduce(ctx, buf, r); err != nil {
+	if err := m.together(bufs, func(buf []byte) error { return m.device.AllReduce(ctx, buf, r) }); err != nil {
 		return err
 	}
-	return m.scaleOnDevice(c.typ, buf, c.Postscale)
+	return m.scaleOnDevice(c.typ, c.Postscale, bufs...)
 }
 
 func (m *model) reduceScatterOnDevice(ctx context.Context, c *call, dst, src []byte, bounds []int) error {
@@ -117,7 +189,7 @@ func (m *model) reduceScatterOnDevice(ctx context.Context, c *call, dst, src []b
 		if err := m.device.ReduceScatter(ctx, dst, src, bounds, r); err != nil {
 			return err
 		}
-		return m.scaleOnDevice(c.typ, dst, c.Postscale)
+		return m.scaleOnDevice(c.typ, c.Postscale, dst)
 	}
 	switch {
 	case !native:
@@ -130,16 +202,16 @@ func (m *model) reduceScatterOnDevice(ctx context.Context, c *call, dst, src []b
 			if err := m.reduceScatterOnHost(ctx, c, own, host, bounds); err != nil {
 				return err
 			}
-			return m.memory.Copy(driver.ToDevice, [][]byte{dst}, [][]byte{own})
+			return m.inCall.Copy(driver.ToDevice, [][]byte{dst}, [][]byte{own})
 		})
-	case c.Prescale != 1: // src must stay as it is
-		room, on, err := c.on.allocBeside(min(len(src), scaledSize))
+	case c.Prescale != 1 && len(src) > 0: // src must stay as it is
+		room, free, err := m.inCall.Alloc(min(len(src), scaledSize))
 		if err != nil {
 			return err
 		}
-		defer Buffer{on: on}.Free()
+		defer free()
 		return m.inColumns(driver.WithinDevice, room, dst, src, bounds, func(dst, scaled []byte, bounds []int) error {
-			if err := m.scaleOnDevice(c.typ, scaled, c.Prescale); err != nil {
+			if err := m.scaleOnDevice(c.typ, c.Prescale, scaled); err != nil {
 				return err
 			}
 			return onDevice(dst, scaled, bounds)
@@ -164,7 +236,7 @@ func (m *model) inColumns(to driver.Direction, room, dst, src []byte, bounds []i
 		if within[m.size] == 0 {
 			return nil
 		}
-		err := m.memory.Copy(to, into, from)
+		err := m.inCall.Copy(to, into, from)
 		if err == nil {
 			err = reduce(kernel.Window(dst, offset, size), room[:within[m.size]], within)
 		}

@@ -69,7 +69,7 @@ func (m *model) checksum(b Buffer) (sum uint32, _ error) {
 	}
 	for part := range slices.Chunk(b.data, stageSize) {
 		host := m.staging(len(part))
-		if err := m.memory.Copy(driver.ToHost, [][]byte{host}, [][]byte{part}); err != nil {
+		if err := m.inCall.Copy(driver.ToHost, [][]byte{host}, [][]byte{part}); err != nil {
 			return 0, err
 		}
 		sum = kernel.Checksum(sum, b.typ, host)

@@ -31,9 +31,9 @@ func (m *model) allGather(ctx context.Context, c *call, own []byte, take func(ra
 		if err != nil {
 			return ragged{}, err
 		}
-		all, err := m.newRagged(ctx, c, lengths)
+		all, err := m.newRagged(c, lengths)
 		if err == nil {
-			err = c.on.copy(all.part(m.rank), own)
+			err = m.copyBeside(c, all.part(m.rank), own)
 		}
 		switch {
 		case err != nil:

@@ -29,6 +29,18 @@ func init() {
 		c.describe(kindAllGatherObject, driver.Uint8, nil)
 		return core(m).gatherObjects(ctx, &c, own, take)
 	}
+	in.AllReduceAll = func(ctx context.Context, m backend.Model, bufs []backend.Buffer, op Op, o backend.CallOptions) error {
+		var c call
+		parts := c.describeAll(core(m), kindAllReduce, bufs, set(backend.AllFields&^backend.Tag, o))
+		c.setOp(op)
+		return core(m).collective(ctx, &c, func() error { return core(m).allReduceOnDevice(ctx, &c, parts...) })
+	}
+	in.BroadcastAll = func(ctx context.Context, m backend.Model, bufs []backend.Buffer, root int) error {
+		var c call
+		parts := c.describeAll(core(m), kindBroadcast, bufs)
+		c.setRoot(core(m), root)
+		return core(m).collective(ctx, &c, func() error { return core(m).broadcastOnDevice(ctx, &c, parts...) })
+	}
 	in.SetGroupOptions = func(group backend.Model, o backend.GroupOptions) {
 		m := core(group)
 		if o.Idle && m.hooks.SleepInRecv != nil {

@@ -152,14 +152,15 @@ func (m *model) agreeOnRoom(ctx context.Context, c *call, rooms []uint64, need f
 }
 
 // resultMemory returns n bytes for the call's result: the caller's, or new ones beside the input.
-func (c *call) resultMemory(ctx context.Context, n int) ([]byte, *allocation, error) {
+func (c *call) resultMemory(n int) (data []byte, _ *allocation, err error) {
 	switch {
 	case c.invalid != nil:
 		return nil, nil, c.invalid
 	case c.dst.typ == 0 || len(c.dst.data) == 0:
-		return c.on.allocBeside(n)
+		data, c.fresh, err = c.on.allocBeside(n)
+		return data, c.fresh, err
 	}
-	return slices.Clip(c.dst.data[:n]), c.dst.on, c.dst.on.ready(ctx)
+	return slices.Clip(c.dst.data[:n]), c.dst.on, nil
 }
 
 // dropResult frees what resultMemory gave to a call that failed, unless it is the caller's.

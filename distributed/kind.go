@@ -30,6 +30,7 @@ const (
 	kindSend
 	kindRecv
 	kindProbe
+	kindSynchronize
 )
 
 var kinds = [...]struct {
@@ -61,6 +62,7 @@ var kinds = [...]struct {
 	kindCheckSame:       {name: "CheckSame"},
 	kindSend:            {name: "Send"},
 	kindRecv:            {name: "Recv"},
+	kindSynchronize:     {name: "Synchronize"},
 	kindProbe:           {name: "Probe"},
 }
 

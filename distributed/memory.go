@@ -21,6 +21,8 @@ type allocation struct {
 
 	wrapped bool // another library owns the memory, and works on it in stream
 	stream  uintptr
+
+	queued atomic.Pointer[queuedCall] // the latest call on it, unless that is known to be over
 }
 
 // allocBeside returns n new bytes where p is. Only on the host are they zero.
@@ -48,21 +50,21 @@ func (p *allocation) valid() error {
 	return nil
 }
 
-// ready returns once the owner's queued work on the memory is done.
+// ready returns once the queued work on the memory is done: Kolo's, and its owner's.
 func (p *allocation) ready(ctx context.Context) error {
-	if p == nil || !p.wrapped {
-		return p.valid()
+	if err := p.valid(); err != nil || p == nil {
+		return err
 	}
-	return p.memory.Await(ctx, p.stream)
-}
-
-// copy copies between two ranges where p is.
-func (p *allocation) copy(dst, src []byte) error {
-	if p == nil {
-		copy(dst, src)
-		return nil
+	if call := p.queued.Load(); call != nil {
+		defer p.queued.CompareAndSwap(call, nil)
+		if err := call.m.awaitQueued(ctx); err != nil {
+			return err
+		}
 	}
-	return p.memory.Copy(driver.WithinDevice, [][]byte{dst}, [][]byte{src})
+	if p.wrapped {
+		return p.memory.Await(ctx, p.stream)
+	}
+	return nil
 }
 
 // ownDevice returns an empty allocation on the model's device, or nil if it has none.

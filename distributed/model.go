@@ -1,6 +1,7 @@
 package distributed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -126,6 +127,7 @@ type abilities struct {
 	messenger  driver.Messenger
 	allocator  driver.Allocator
 	memory     driver.Memory
+	inCall     driver.Memory // the same, as a collective uses it
 	device     driver.DeviceConn
 	hooks      backend.Hooks
 }
@@ -188,6 +190,7 @@ func abilitiesOf(conn driver.Conn) (a abilities) {
 	a.hooks = backend.HooksOf(conn)
 	if accelerator, ok := conn.(driver.Accelerator); ok {
 		a.memory, a.device = accelerator.Memory(), accelerator.OnDevice()
+		a.inCall = cmp.Or[driver.Memory](a.hooks.Queue, a.memory)
 	}
 	return a
 }
@@ -324,6 +327,7 @@ func (m *model) Close() (err error) {
 		if closing != nil {
 			err = closing()
 		}
+		err = errors.Join(err, m.finishQueued())
 		if m.state.Or(stateClosed)&stateRunning == 0 {
 			close(m.idle)
 		} else {

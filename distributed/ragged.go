@@ -14,13 +14,13 @@ type ragged struct {
 }
 
 // newRagged finds memory for parts of the given lengths in bytes.
-func (m *model) newRagged(ctx context.Context, c *call, lengths []uint64) (ragged, error) {
+func (m *model) newRagged(c *call, lengths []uint64) (ragged, error) {
 	bounds := kernel.Grow(&m.scratch.bounds, len(lengths)+1)
 	bounds[0] = 0
 	for r, n := range lengths {
 		bounds[r+1] = bounds[r] + int(n)
 	}
-	data, on, err := c.resultMemory(ctx, bounds[len(lengths)])
+	data, on, err := c.resultMemory(bounds[len(lengths)])
 	return ragged{data, bounds, on}, err
 }
 

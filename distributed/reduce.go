@@ -1,7 +1,6 @@
 package distributed
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/kolo-go/kolo/internal/kernel"
@@ -123,7 +122,7 @@ func ReduceScatterBuffer(ctx context.Context, m ComputationModel, b Buffer, op O
 	c.setDestination(&basicElements[b.typ], opts).refuseList(&c)
 	c.checkRoom(len(own))
 	c.checkShareApart(c.dst.data[:min(len(own), len(c.dst.data))], b.data, own)
-	data, on, err := c.resultMemory(cmp.Or(ctx, context.Background()), len(own)) // the call itself refuses a nil context
+	data, on, err := c.resultMemory(len(own))
 	if err != nil {
 		c.reject("%w", err)
 	}

@@ -69,13 +69,17 @@ type reordered struct {
 // offered returns the abilities of the backend's Conn, translated. What is not listed here is
 // left to the fallbacks: PartChecker and Native take whole buffers in the backend's order.
 func (r *reordered) offered() abilities {
-	a := abilities{allocator: r.allocator, memory: r.memory, hooks: r.hooks}
-	a.hooks.Host = nil // this, Fault and Blame are the hooks in which ranks show
+	a := abilities{allocator: r.allocator, memory: r.memory, inCall: r.inCall, hooks: r.hooks}
+	a.hooks.Host = nil // this, Fault, Blame and Queue are the hooks in which ranks show
 	if r.hooks.Fault != nil {
 		a.hooks.Fault = func() error { return r.blame(r.hooks.Fault()) }
 	}
 	if r.hooks.Blame != nil {
 		a.hooks.Blame = func(rank int, cause error) { r.hooks.Blame(r.inner[rank], cause) }
+	}
+	if r.hooks.Queue != nil {
+		a.hooks.Queue = reorderedQueue{r.hooks.Queue, &r.order}
+		a.inCall = a.hooks.Queue
 	}
 	if r.hooks.Packets != nil {
 		a.hooks.Packets = reorderedPackets{r.hooks.Packets, &r.order}
@@ -96,7 +100,7 @@ func (r *reordered) offered() abilities {
 		a.messenger = r
 	}
 	if d := r.device; d != nil {
-		a.device = &translator{order: r.order, mover: d, on: r.memory, abilities: abilities{reducer: d, allToAller: d, messenger: d}}
+		a.device = &translator{order: r.order, mover: d, on: a.inCall, abilities: abilities{reducer: d, allToAller: d, messenger: d}}
 	}
 	return a
 }

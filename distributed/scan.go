@@ -43,7 +43,7 @@ func (m *model) scanBuffer(ctx context.Context, k kind, b Buffer, op Op, opts []
 			return err
 		}
 		if b.on != nil {
-			return m.throughHost(b.data, stageSize, func(host []byte) error { return m.scan(ctx, &c, host) })
+			return m.throughHost([][]byte{b.data}, stageSize, func(host []byte) error { return m.scan(ctx, &c, host) })
 		}
 		return m.scan(ctx, &c, b.data)
 	})

@@ -1,151 +1,152 @@
 package nccl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/kolo-go/kolo/internal/gpu/cuda"
 	"github.com/kolo-go/kolo/internal/gpu/libnccl"
 )
 
 // grace bounds each wait for NCCL to let go of a communicator.
 const grace = 2 * time.Second
 
-// comm is a communicator, with its stream and the one thread that touches it.
+// comm is a communicator, with its stream and the one thread that touches it. The thread begins
+// with its first job, and the communicator with a job that calls init.
 //
-// Communicators do not share a thread. Older NCCLs allow a thread only one call
-// in progress, a failed start spoils the thread, and ending a communicator may
-// block until the node's other ranks end theirs.
+// Communicators do not share a thread. Older NCCLs allow a thread only one call in progress, a failed start spoils
+// the thread, and ending a communicator may block until other kernels end, or the node's other ranks end theirs.
+// For the same reason no lock is held in a call of either library: nothing may come between a thread and its abort.
 type comm struct {
 	gpu     *gpu
-	jobs    chan func() error
-	results chan error
-	stop    chan struct{} // closed to abort
-	abort   func()
+	begin   func()
+	close   func() // ends it in good order, in the background; no job may be running
+	jobs    chan job
+	closing chan struct{}
+	aborted context.Context
+	abort   context.CancelCauseFunc
 	gone    chan struct{} // closed when the thread has ended
 
-	// These belong to the thread.
-	libnccl.Queue
-	running bool // it counts among the GPU's kernels
+	started          bool          // init has succeeded; it belongs to whoever makes the calls
+	queued, finished atomic.Uint64 // count the records of mark, and those known to be reached
 
-	child   libnccl.Slot
-	handing sync.Mutex // lets only one of the caller and an abort take it
+	// The thread sets these, the last two before its first job.
+	handle libnccl.Comm
+	stream cuda.Stream
+	mark   cuda.Event // follows the latest work that was queued for it
 }
 
-// newComm starts the thread for a communicator, which its first job makes if there is none yet.
-func (g *gpu) newComm(handle libnccl.Comm) *comm {
-	c := &comm{
-		gpu: g, Queue: libnccl.Queue{Library: g.nccl, Comm: handle},
-		jobs: make(chan func() error, 1), results: make(chan error, 1), stop: make(chan struct{}), gone: make(chan struct{}),
+type job struct {
+	run    func() error
+	result chan error
+}
+
+func (g *gpu) newComm() *comm {
+	c := &comm{gpu: g, jobs: make(chan job, 1), closing: make(chan struct{}), gone: make(chan struct{})}
+	c.aborted, c.abort = context.WithCancelCause(context.Background())
+	var once sync.Once
+	c.begin = func() { once.Do(func() { go c.serve() }) }
+	c.close = func() {
+		close(c.closing)
+		once.Do(func() { close(c.gone) })
 	}
-	c.abort = sync.OnceFunc(func() { close(c.stop) })
-	go c.serve()
 	return c
-}
-
-// adopt returns a comm for the result of a split that has succeeded, or nil if it had none.
-func (c *comm) adopt() *comm {
-	c.handing.Lock()
-	defer c.handing.Unlock()
-	defer c.child.Release()
-	if c.child.Comm() == 0 {
-		return nil
-	}
-	return c.gpu.newComm(c.child.Comm())
 }
 
 // serve runs jobs until one fails or the communicator is ended.
 func (c *comm) serve() {
 	defer close(c.gone)
+	c.gpu.retain()
+	defer c.gpu.release()
+	driver, library := c.gpu.cuda, c.gpu.nccl
 	var err error
-	if c.Stream, err = c.gpu.ownThread(); err != nil {
-		c.results <- err
+	if c.stream, err = c.gpu.ownThread(); err == nil {
+		defer driver.DestroyStream(c.stream) //nolint:errcheck // nobody is left to tell
+		c.mark, err = driver.NewEvent()
+	}
+	if err != nil {
+		c.abort(err)
 		return
 	}
-	clean := false
-	for err == nil && !clean {
+	for clean := false; err == nil && !clean; {
 		select {
-		case job, open := <-c.jobs:
-			clean = !open
-			if open {
-				err = job()
-				c.results <- err
-			}
-		case <-c.stop:
+		case j := <-c.jobs:
+			err = j.run()
+			j.result <- err
+		case <-c.closing:
+			clean = true
+		case <-c.aborted.Done():
 			err = errStopped
 		}
 	}
 	// Whatever fails from here on, there is no better way to let go.
 	switch {
-	case c.Comm == 0:
-	case clean && c.flush() == nil:
-		_ = c.Library.Destroy(c.Comm)
+	case c.handle == 0:
+	case err == nil && c.flush() == nil:
+		_ = library.Destroy(c.handle)
 	default:
-		_ = c.Library.Abort(c.Comm)
+		_ = library.Abort(c.handle)
 	}
-	if orphan := c.adopt(); orphan != nil {
-		orphan.abort()
-		<-orphan.gone
-	}
-	if c.running {
-		c.gpu.count(-1)
-	}
-	_ = c.gpu.cuda.DestroyStream(c.Stream)
+	_ = poll(nil, func() (bool, error) { return driver.EventDone(c.mark) }) // its copies and scales too
+	_ = driver.DestroyEvent(c.mark)
+	c.gpu.collectLater()
 }
 
 // flush sends what slower ranks still need for the calls that this one has finished.
 func (c *comm) flush() error {
-	defer time.AfterFunc(grace/2, c.abort).Stop()
-	return c.call(func() error { return c.Library.Finalize(c.Comm) })
+	defer time.AfterFunc(grace/2, func() { c.abort(errStopped) }).Stop()
+	if err := c.gpu.nccl.Finalize(c.handle); err != nil {
+		return err
+	}
+	return c.until(c.ready)
 }
 
-// close ends the communicator in good order, in the background. No job may be running.
-func (c *comm) close() { close(c.jobs) }
+// failure returns why the communicator was aborted, or nil.
+func (c *comm) failure() error { return context.Cause(c.aborted) }
 
-// watchPeriod is how often a wait asks whether it can still succeed.
-const watchPeriod = 10 * time.Millisecond
-
-// run runs a job on the thread. It gives up when ctx ends or fault, if there is
-// one, returns an error. After any error the communicator has been aborted, unless
-// NCCL is stuck, and then its thread is left behind.
-func (c *comm) run(ctx context.Context, fault func() error, job func() error) (err error) {
+// run runs a job on the thread. It gives up when ctx ends or fault returns an error. After any
+// error the communicator has been aborted, unless NCCL is stuck, and then its thread is left behind.
+func (c *comm) run(ctx context.Context, fault func() error, run func() error) (err error) {
+	c.begin()
+	j, stopped := job{run, make(chan error, 1)}, func() error { return cmp.Or(c.failure(), fault()) }
 	select {
-	case <-c.stop:
-		return errStopped
-	case c.jobs <- job:
-	}
-	tick := time.NewTicker(watchPeriod)
-	defer tick.Stop()
-	for err == nil {
-		select {
-		case err = <-c.results:
-			if err == nil {
-				return nil
-			}
-			err = findCause(ctx, fault, err)
-		case <-ctx.Done():
-			err = ctx.Err()
-		case <-c.stop:
-			err = errStopped
-		case <-tick.C:
-			if fault != nil {
-				err = fault()
-			}
+	case c.jobs <- j:
+		var result error
+		if result, err = await(ctx, stopped, j.result); err == nil && result == nil {
+			return nil
+		} else if err == nil {
+			err = findCause(ctx, fault, result)
 		}
+	case <-c.aborted.Done():
+	case <-ctx.Done():
+		err = ctx.Err()
 	}
-	c.abort()
+	c.abort(err)
 	select {
 	case <-c.gone:
 	case <-time.After(grace):
 	}
-	return err
+	return c.failure()
 }
+
+// wait returns once the work that has been queued for c is done.
+func (c *comm) wait(ctx context.Context, fault func() error) error {
+	if err := c.failure(); err != nil || c.idle() {
+		return err
+	}
+	return c.run(ctx, fault, func() error { return c.until(c.done) })
+}
+
+func (c *comm) idle() bool { return c.finished.Load() == c.queued.Load() }
 
 // findCause waits to hear which rank is behind an error from NCCL, which names none.
 func findCause(ctx context.Context, fault func() error, err error) error {
 	failure, ok := errors.AsType[*libnccl.Error](err)
-	if !ok || fault == nil {
+	if !ok {
 		return err
 	}
 	var wait time.Duration
@@ -165,63 +166,62 @@ func findCause(ctx context.Context, fault func() error, err error) error {
 
 // The remaining methods are for jobs.
 
-// until polls with the device to itself.
-func (c *comm) until(done func() (bool, error)) error {
-	return poll(c.stop, func() (bool, error) {
-		c.gpu.calls.Lock()
-		defer c.gpu.calls.Unlock()
-		return done()
-	})
-}
+func (c *comm) until(done func() (bool, error)) error { return poll(c.aborted.Done(), done) }
 
-func (c *comm) ready() (bool, error) { return c.Library.Ready(c.Comm) }
-
-// call makes a call of NCCL, and waits while it is in progress.
-func (c *comm) call(f func() error) error {
-	if err := c.until(func() (bool, error) { return true, f() }); err != nil {
-		return err
+// ready reports whether no call of NCCL is in progress, or how the communicator has failed.
+func (c *comm) ready() (bool, error) {
+	if c.handle == 0 {
+		return true, nil
 	}
-	return c.until(c.ready)
+	return c.gpu.nccl.Ready(c.handle)
 }
 
-// init does not hold the device, which a library that never returns would keep.
+// done reports whether the queued work is.
+func (c *comm) done() (bool, error) {
+	queued := c.queued.Load()
+	done, err := c.gpu.cuda.EventDone(c.mark)
+	if err == nil {
+		_, err = c.ready() // also when done: a failure can end the kernels
+	}
+	if done && err == nil {
+		c.finished.Store(queued)
+		c.gpu.collectLater()
+	}
+	return done, err
+}
+
 func (c *comm) init(id libnccl.ID, rank, size int) (err error) {
-	if c.Comm, err = c.Library.Init(id, rank, size); err != nil {
+	if c.handle, err = c.gpu.nccl.Init(id, rank, size); err != nil {
 		return err
 	}
 	return c.until(c.ready)
 }
 
-// split leaves in c.child a communicator of the ranks with a color, unless that
-// is nccl.NoColor. Until another comm adopts it, it is aborted with this one.
-func (c *comm) split(color, key int) error {
-	err := c.call(func() error { return c.Library.Split(c.Comm, color, key, &c.child) })
-	if err != nil || color == libnccl.NoColor {
-		return err
+// enqueue puts work on a stream, behind all that Kolo has queued on the GPU, and counts it as owner's. It is the GPU's turn.
+func (c *comm) enqueue(owner *comm, stream cuda.Stream, work func(libnccl.Queue) error) error {
+	g := c.gpu
+	err := g.cuda.StreamWait(stream, g.tail)
+	if err == nil {
+		err = work(libnccl.Queue{Library: g.nccl, Comm: c.handle, Stream: stream, Launching: c.launching})
 	}
-	return c.until(func() (bool, error) {
-		_, err := c.ready()
-		return c.child.Comm() != 0, err
-	})
+	if err == nil {
+		err = c.until(c.ready)
+	}
+	if err == nil {
+		err = cmp.Or(g.cuda.Record(g.tail, stream), g.cuda.Record(owner.mark, stream))
+		owner.queued.Add(1)
+	}
+	return err
 }
 
-// launch queues work, and waits until the stream has done it.
-func (c *comm) launch(queue func(libnccl.Queue) error) error {
-	c.running = true
-	c.gpu.count(+1)
-	err := c.call(func() error { return queue(c.Queue) })
-	if err == nil {
-		err = c.until(func() (bool, error) {
-			done, err := c.gpu.cuda.StreamDone(c.Stream)
-			if err == nil {
-				_, err = c.ready() // also when done: a failure can end the kernels
-			}
-			return done, err
-		})
+// launching lets the GPU run dry before a kernel's first launch. CUDA may do so itself to load it, in a wait that no abort could end.
+func (c *comm) launching(k libnccl.Kernel) error {
+	if _, loaded := c.gpu.loaded.Load(k); loaded {
+		return nil
 	}
+	err := c.until(func() (bool, error) { return c.gpu.cuda.EventDone(c.gpu.tail) })
 	if err == nil {
-		c.running = false
-		c.gpu.count(-1)
+		c.gpu.loaded.Store(k, true)
 	}
 	return err
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
@@ -39,8 +41,8 @@ func asHost(c driver.Conn, err error) (hostConn, error) {
 
 // world is what a rank's groups share.
 type world struct {
-	gpu     *gpu
-	checked bool // the agreement check is on
+	gpu          *gpu
+	startTimeout time.Duration // of each communicator, or 0
 
 	ending sync.WaitGroup // the communicators that are closed, and not gone yet
 }
@@ -50,20 +52,34 @@ type conn struct {
 	hostConn
 	world       *world
 	root        bool
-	signals     hostConn // a private duplicate, on which receivers say that they are ready
+	signals     [2]hostConn // private duplicates, on which a message's sender and receiver write
 	collectives *comm
+	queue       queue
 
 	aborted context.Context // ends the work on the device
 	abort   context.CancelCauseFunc
+	closed  chan struct{}
+
+	watched  atomic.Bool
+	watching sync.WaitGroup
 
 	mu    sync.Mutex
 	pairs map[route]*comm
 }
 
-func (w *world) newConn(host hostConn, collectives *comm) *conn {
-	c := &conn{hostConn: host, world: w, collectives: collectives, pairs: make(map[route]*comm)}
+func (w *world) newConn(host hostConn) *conn {
+	c := &conn{hostConn: host, world: w, pairs: make(map[route]*comm), closed: make(chan struct{})}
 	c.aborted, c.abort = context.WithCancelCause(context.Background())
 	return c
+}
+
+// complete gives a conn what it needs on the GPU, and its signals by splitting parent as the conn was.
+func (c *conn) complete(ctx context.Context, parent hostConn, members groups.Set) (err error) {
+	c.collectives, c.queue = c.world.gpu.newComm(), queue{gpu: c.world.gpu, c: c}
+	for i := 0; i < len(c.signals) && err == nil; i++ {
+		c.signals[i], err = asHost(parent.Split(ctx, members))
+	}
+	return err
 }
 
 func (c *conn) Memory() driver.Memory       { return c.world.gpu }
@@ -72,7 +88,7 @@ func (c *conn) OnDevice() driver.DeviceConn { return device{c} }
 // Hooks are the host's, through which kolo status reaches other ranks too.
 func (c *conn) Hooks() backend.Hooks {
 	hooks := c.hostConn.Hooks()
-	hooks.Host = c.hostConn
+	hooks.Host, hooks.Queue = c.hostConn, &c.queue
 	return hooks
 }
 
@@ -83,49 +99,73 @@ func (c *conn) Alloc(n int) ([]byte, func()) {
 	return nil, nil
 }
 
-// run runs a job on one of c's communicators, for as long as it can succeed.
-func (c *conn) run(ctx context.Context, on *comm, job func() error) error {
-	fault := c.hostConn.Hooks().Fault
-	return on.run(ctx, func() error {
-		if c.aborted.Err() != nil {
-			return fmt.Errorf("aborted: %w", context.Cause(c.aborted))
-		}
-		return fault()
-	}, job)
+// fault returns why work on the device cannot succeed, or nil.
+func (c *conn) fault() error {
+	select {
+	case <-c.aborted.Done():
+		return fmt.Errorf("aborted: %w", context.Cause(c.aborted))
+	case <-c.closed:
+		return errClosed
+	default:
+		return c.hostConn.Hooks().Fault()
+	}
 }
 
-// collective runs a job that all ranks share. They have met on the host first, so
-// none waits on its GPU for a rank that is absent or has closed.
-func (c *conn) collective(ctx context.Context, job func() error) error {
-	if !c.world.checked {
-		if err := c.Check(ctx, 0); err != nil {
-			return err
-		}
+// startComm starts a communicator, of which the ranks have the id.
+func (c *conn) startComm(ctx context.Context, on *comm, id libnccl.ID, rank, size int) error {
+	if limit := c.world.startTimeout; limit > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, limit)
+		defer cancel()
 	}
-	return c.run(ctx, c.collectives, job)
+	if err := on.run(ctx, c.fault, func() error { return on.init(id, rank, size) }); err != nil {
+		g := c.world.gpu
+		return fmt.Errorf("starting NCCL %v on %v (NCCL_DEBUG=INFO shows its steps): %w", g.nccl.Version(), g.Device(), err)
+	}
+	on.started = true
+	return nil
 }
 
-// Split does all that waits for other ranks on c, where failures are known.
-func (c *conn) Split(ctx context.Context, members groups.Set) (driver.Conn, error) {
-	color := libnccl.NoColor
-	if members.Len() > 0 {
-		color = members.ParentRank(0)
+func (c *conn) newID(ctx context.Context, on *comm) (libnccl.ID, error) {
+	id := new(libnccl.ID)
+	err := on.run(ctx, c.fault, func() (err error) {
+		*id, err = c.world.gpu.nccl.NewID()
+		return err
+	})
+	if err != nil {
+		return libnccl.ID{}, err
 	}
-	if err := c.collective(ctx, func() error { return c.collectives.split(color, c.Rank()) }); err != nil {
+	return *id, nil
+}
+
+// meet returns once all ranks are ready to launch a collective, with how they then agree on its turn. The first starts the communicator.
+func (c *conn) meet(ctx context.Context) (settle func(*stamp) error, err error) {
+	if on := c.collectives; !on.started {
+		var id libnccl.ID
+		if c.Rank() == 0 {
+			id, err = c.newID(ctx, on)
+		}
+		if err == nil {
+			err = c.CheckedBroadcast(ctx, 0, id.Bytes[:], 0)
+		}
+		if err == nil {
+			err = c.startComm(ctx, on, id, c.Rank(), c.Topology().Size())
+		}
+	}
+	if err != nil || c.Topology().Size() == 1 {
 		return nil, err
 	}
-	child := c.world.newConn(nil, c.collectives.adopt())
-	var err error
-	if own := child.collectives; own != nil {
-		err = c.run(ctx, own, func() error { return own.until(own.ready) })
-	} else if members.Len() > 0 {
-		err = errStopped
-	}
+	return func(s *stamp) error {
+		return c.AllReduce(ctx, s[:], driver.Reduction{Type: driver.Uint64, Op: driver.Max, Scale: 1})
+	}, c.Check(ctx, 0)
+}
+
+// Split involves neither NCCL nor the GPU.
+func (c *conn) Split(ctx context.Context, members groups.Set) (driver.Conn, error) {
+	host, err := asHost(c.hostConn.Split(ctx, members))
+	child := c.world.newConn(host)
 	if err == nil {
-		child.hostConn, err = asHost(c.hostConn.Split(ctx, members))
-	}
-	if err == nil {
-		child.signals, err = asHost(c.hostConn.Split(ctx, members))
+		err = child.complete(ctx, c.hostConn, members)
 	}
 	if err != nil {
 		child.discard(err)
@@ -138,15 +178,12 @@ func (c *conn) Split(ctx context.Context, members groups.Set) (driver.Conn, erro
 
 // hosts returns those of the host's Conns that have been made, in the order in which they close.
 func (c *conn) hosts() []hostConn {
-	return slices.DeleteFunc([]hostConn{c.signals, c.hostConn}, func(h hostConn) bool { return h == nil })
+	return slices.DeleteFunc(append(c.signals[:], c.hostConn), func(h hostConn) bool { return h == nil })
 }
 
 // discard releases a conn that could not be completed.
 func (c *conn) discard(cause error) {
 	c.Abort(cause)
-	if c.collectives != nil {
-		c.collectives.abort()
-	}
 	_ = c.Close() // the cause is the error worth reporting
 }
 
@@ -160,7 +197,10 @@ func (c *conn) Abort(cause error) {
 
 // Close ends the communicators in the background. Only the world waits for them.
 func (c *conn) Close() error {
+	close(c.closed)
+	c.watching.Wait()
 	if c.collectives != nil {
+		c.queue.close()
 		c.world.retire(c.collectives)
 	}
 	for _, pair := range c.pairs {

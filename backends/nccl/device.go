@@ -36,7 +36,8 @@ func (d device) native(r driver.Reduction) (libnccl.Type, libnccl.Op, bool) {
 	if op == libnccl.Average && d.c.Topology().Size() == 1 { // a sum only copies, and so is safe at any length: see scaleBlock
 		op = libnccl.Sum
 	}
-	return t, op, hasType && hasOp && r.Scale == 1
+	dropsNaN := r.Type.IsFloat() && (op == libnccl.Min || op == libnccl.Max)
+	return t, op, hasType && hasOp && r.Scale == 1 && !dropsNaN
 }
 
 func (d device) Reduces(r driver.Reduction) bool {
@@ -45,7 +46,7 @@ func (d device) Reduces(r driver.Reduction) bool {
 }
 
 func (d device) launch(ctx context.Context, queue func(libnccl.Queue) error) error {
-	return d.c.collective(ctx, func() error { return d.c.collectives.launch(queue) })
+	return d.c.queue.launch(ctx, queue)
 }
 
 // launchOn is launch for work on a buffer that has the same length on all ranks. An empty one needs none.

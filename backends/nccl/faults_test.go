@@ -22,31 +22,25 @@ type fullConn interface {
 	driver.Conn
 	driver.Checker
 	driver.Reducer
+	driver.AllToAller
 	driver.Messenger
-	driver.Accelerator
+	backend.Hooked
 }
 
-// hooked is the backend with a hook between an allreduce's check and its work on the device.
+// hooked is the host's backend, with a hook that follows the ranks' agreement on the turn of a launch.
 type hooked struct {
 	fullConn
 	hook func() error
 }
 
-type hookedDevice struct {
-	driver.DeviceConn
-	hook func() error
-}
-
-func (h hooked) OnDevice() driver.DeviceConn { return hookedDevice{h.fullConn.OnDevice(), h.hook} }
-
-func (h hookedDevice) AllReduce(ctx context.Context, buf []byte, r driver.Reduction) error {
-	if err := h.hook(); err != nil {
+func (h hooked) AllReduce(ctx context.Context, buf []byte, r driver.Reduction) error {
+	if err := h.fullConn.AllReduce(ctx, buf, r); err != nil || r.Type != driver.Uint64 || r.Op != driver.Max {
 		return err
 	}
-	return h.DeviceConn.AllReduce(ctx, buf, r)
+	return h.hook()
 }
 
-// stuck is a world whose last rank passes the check of its second allreduce and
+// stuck is a world whose last rank agrees on its second allreduce and
 // then runs a function, while the others wait for it on their GPUs.
 type stuck struct {
 	distributed.ComputationModel
@@ -55,9 +49,9 @@ type stuck struct {
 }
 
 func newStuck(t *testing.T, instead func(s *stuck) error) *stuck {
-	s, calls := new(stuck), 0
-	backend.Register("hooked", func(ctx context.Context, cfg backend.Config) (driver.Conn, error) {
-		conn, err := backend.Lookup("nccl")(ctx, cfg)
+	s, calls, tcp := new(stuck), 0, backend.Lookup("tcp")
+	backend.Register("tcp", func(ctx context.Context, cfg backend.Config) (driver.Conn, error) {
+		conn, err := tcp(ctx, cfg)
 		if err != nil {
 			return nil, err
 		}
@@ -68,9 +62,10 @@ func newStuck(t *testing.T, instead func(s *stuck) error) *stuck {
 			return instead(s)
 		}}, nil
 	})
-	s.ComputationModel = start(t, distributed.WithBackend("hooked"))
+	s.ComputationModel = start(t)
 	s.side = must(s.NewGroup(t.Context(), groups.Range(0, s.WorldSize())))
 	usable(t, s)
+	require.Equal(t, 1, calls)
 	s.buffer = upload(t, s, 1, 2, 3)
 	return s
 }
@@ -152,14 +147,13 @@ func processorTime() time.Duration {
 	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
-// While a kernel waits for a rank, the GPU's other work goes on, that rank's included.
+// While a kernel waits for a rank, copies and frees go on.
 func TestWaitingOnDeviceBlocksNothing(t *testing.T) {
 	onRanks(t, 2, gpus(t, 2), func() {
 		const wait = 500 * time.Millisecond
 		s := newStuck(t, func(s *stuck) error {
-			usable(t, s.side)
-			time.Sleep(wait)
-			return nil
+			defer time.Sleep(wait)
+			return s.side.Barrier(t.Context())
 		})
 		usable(t, s.side)
 		result := make(chan error, 1)
@@ -169,15 +163,18 @@ func TestWaitingOnDeviceBlocksNothing(t *testing.T) {
 			go func() { result <- s.reduce(t.Context()) }()
 			time.Sleep(50 * time.Millisecond)
 			upload(t, s, 1).Free()
-			usable(t, s.side)
+			require.NoError(t, s.side.Barrier(t.Context()))
 			before := processorTime()
 			result <- <-result
-			require.Less(t, processorTime()-before, wait/4, "processor time of the wait")
+			if !onRealGPUs { // where NCCL's own thread polls
+				require.Less(t, processorTime()-before, wait/4, "processor time of the wait")
+			}
 		}
+		usable(t, s.side)
 		require.NoError(t, <-result)
 		require.Equal(t, []int{2, 4, 6}, download[int](t, s.buffer))
 		if s.buffer.Free(); !onRealGPUs {
-			require.Zero(t, must(gputest.Count()).Allocations)
+			require.Eventually(t, func() bool { return must(gputest.Count()).Allocations == 0 }, 10*time.Second, time.Millisecond)
 		}
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"sync/atomic"
 
 	"github.com/kolo-go/kolo/internal/gpu/cuda"
 	"github.com/kolo-go/kolo/internal/gpu/libnccl"
@@ -23,18 +22,17 @@ type gpu struct {
 	deviceRef
 	context cuda.Context
 
-	// calls is held in every call that queues, polls or frees, since NCCL does
-	// not allow two at once on a device. It is never held while waiting for a rank.
-	calls   sync.Mutex
-	kernels int            // communicators with work on their stream
-	garbage []cuda.Pointer // freed while there was any
+	sequencer
+	tail   cuda.Event // follows all that Kolo has queued; it lasts as long as the copier
+	loaded sync.Map   // the kernels that have been launched
 
-	mu     sync.Mutex
-	users  int       // of the copier: open worlds and running calls
-	copier chan task // nil without users
-	worlds atomic.Int64
+	mu      sync.Mutex
+	users   int            // of the copier: open worlds, communicators' threads and running calls
+	copier  chan task      // nil without users
+	garbage []cuda.Pointer // freed while Kolo had work queued
 
 	scaling sync.Mutex
+	worlds  int
 	scaler  *comm // of this rank alone; made by the first Scale
 }
 
@@ -79,7 +77,9 @@ func (g *gpu) retain() chan<- task {
 	g.users++
 	if g.users == 1 {
 		g.copier = make(chan task)
-		go g.serve(g.copier)
+		tail := make(chan cuda.Event)
+		go g.serve(g.copier, tail)
+		g.tail = <-tail
 	}
 	return g.copier
 }
@@ -94,8 +94,14 @@ func (g *gpu) release() {
 	}
 }
 
-func (g *gpu) serve(tasks <-chan task) {
+func (g *gpu) serve(tasks <-chan task, made chan<- cuda.Event) {
+	var tail cuda.Event
 	stream, err := g.ownThread()
+	if err == nil {
+		defer g.cuda.DestroyStream(stream) //nolint:errcheck // nobody is left to tell
+		tail, err = g.cuda.NewEvent()
+	}
+	made <- tail
 	for t := range tasks {
 		if err != nil {
 			t.result <- err
@@ -104,7 +110,7 @@ func (g *gpu) serve(tasks <-chan task) {
 		}
 	}
 	if err == nil {
-		_ = g.cuda.DestroyStream(stream) // nobody is left to tell
+		_ = g.cuda.DestroyEvent(tail)
 	}
 }
 
@@ -116,27 +122,44 @@ func (g *gpu) do(f func(cuda.Stream) error) error {
 	return <-t.result
 }
 
-// count notes that a communicator's work has started or ended, and frees the
-// garbage if there is none. Freeing waits for the whole device, so beside a kernel
-// it could hold up the very call that the kernel's peers wait for. The caller
-// has a thread of its own.
-func (g *gpu) count(kernels int, garbage ...cuda.Pointer) {
-	g.calls.Lock()
-	defer g.calls.Unlock()
-	g.garbage = append(g.garbage, garbage...)
-	g.kernels += kernels
-	if g.kernels == 0 {
-		for _, p := range g.garbage {
-			_ = g.cuda.Free(p) // it fails only on a broken context, which the next call reports
-		}
-		g.garbage = g.garbage[:0]
+// discard frees memory, or keeps it as garbage while Kolo has work queued. Freeing waits for the
+// whole GPU, and so for other ranks. With force it does so anyway. The caller has a thread of its own.
+func (g *gpu) discard(force bool, memory ...cuda.Pointer) {
+	idle, _ := g.cuda.EventDone(g.tail) // it fails only on a broken context, as Free does, which the next call reports
+	g.mu.Lock()
+	memory, g.garbage = append(g.garbage, memory...), nil
+	if !idle && !force {
+		memory, g.garbage = nil, memory
+	}
+	g.mu.Unlock()
+	for _, p := range memory {
+		_ = g.cuda.Free(p)
+	}
+}
+
+// free is discard from any goroutine.
+func (g *gpu) free(force bool, memory ...cuda.Pointer) {
+	_ = g.do(func(cuda.Stream) error { // without a context there is nothing to free
+		g.discard(force, memory...)
+		return nil
+	})
+}
+
+// collectLater looks at the garbage in the background, since some work has ended.
+func (g *gpu) collectLater() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(g.garbage) > 0 {
+		go g.free(false)
 	}
 }
 
 // attach counts a world as open on the GPU, until detach.
 func (g *gpu) attach() {
 	g.retain()
-	g.worlds.Add(1)
+	g.scaling.Lock()
+	defer g.scaling.Unlock()
+	g.worlds++
 }
 
 // detach gives the last world the scaler to end, if there is one.
@@ -144,7 +167,7 @@ func (g *gpu) detach() (scaler *comm) {
 	defer g.release()
 	g.scaling.Lock()
 	defer g.scaling.Unlock()
-	if g.worlds.Add(-1) == 0 {
+	if g.worlds--; g.worlds == 0 {
 		scaler, g.scaler = g.scaler, nil
 	}
 	return scaler

@@ -55,7 +55,8 @@ func TestNoTripToTheHost(t *testing.T) {
 				if op == distributed.Average { // NCCL's can overflow
 					lacked = typ.IsInteger() || typ.Size() == 2 && few == 3
 				}
-				if op.Takes(typ) && !lacked {
+				dropsNaN := typ.IsFloat() && (op == distributed.Min || op == distributed.Max)
+				if op.Takes(typ) && !lacked && !dropsNaN {
 					reduces(typ, op)
 				}
 			}

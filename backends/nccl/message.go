@@ -6,10 +6,9 @@ import (
 	"github.com/kolo-go/kolo/internal/gpu/libnccl"
 )
 
-// NCCL runs a communicator's work in order, and two ranks need not agree on the
-// order of messages and collectives. So each direction between two ranks gets a
-// communicator of its own, with its first message. The sender waits on the host
-// until the receiver is there: that is free, and notices a receiver that closes.
+// A group's communicator starts only once all its ranks use it, so each direction between two ranks gets one of its
+// own, with its first message. The sender waits on the host until the receiver is there: that is free, and notices a
+// receiver that closes. The receiver then has the sender's proposal for the turn, and answers with the later of that and its own.
 
 // route is a direction between two ranks.
 type route struct{ from, to int }
@@ -20,60 +19,69 @@ const (
 	receiver
 )
 
-// pair returns a route's communicator, and whether it has yet to be initialised.
-func (c *conn) pair(r route) (pair *comm, fresh bool) {
+func (c *conn) pair(r route) *comm {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	fresh = c.pairs[r] == nil
-	if fresh {
-		c.pairs[r] = c.world.gpu.newComm(0)
+	if c.pairs[r] == nil {
+		c.pairs[r] = c.world.gpu.newComm()
 	}
-	return c.pairs[r], fresh
+	return c.pairs[r]
 }
 
-// transfer runs one end of a message. The id matters only for a fresh pair.
-func (c *conn) transfer(ctx context.Context, pair *comm, fresh bool, id libnccl.ID, end int, buf []byte) error {
-	return c.run(ctx, pair, func() error {
-		if fresh {
-			if err := pair.init(id, end, 2); err != nil {
-				return err
-			}
-		}
-		if len(buf) == 0 {
-			return nil
-		}
-		return pair.launch(func(q libnccl.Queue) error {
-			if end == sender {
-				return q.Send(pointer(buf), len(buf), receiver)
-			}
-			return q.Recv(pointer(buf), len(buf), sender)
-		})
+// transfer runs one end of a message.
+func (c *conn) transfer(ctx context.Context, pair *comm, settle func(*stamp) error, work func(libnccl.Queue) error) error {
+	err := c.world.gpu.inTurn(ctx, c.fault, settle, func() error {
+		return pair.run(ctx, c.fault, func() error { return pair.enqueue(pair, pair.stream, work) })
 	})
+	if err != nil {
+		return err
+	}
+	return pair.wait(ctx, c.fault)
 }
 
 func (d device) Send(ctx context.Context, buf []byte, to int) error {
+	c, pair := d.c, d.c.pair(route{d.c.Rank(), to})
 	var id libnccl.ID
-	if err := d.c.signals.Recv(ctx, id.Bytes[:], to); err != nil {
-		return err
-	}
-	pair, fresh := d.c.pair(route{d.c.Rank(), to})
-	return d.c.transfer(ctx, pair, fresh, id, sender, buf)
-}
-
-func (d device) Recv(ctx context.Context, buf []byte, from int) error {
-	var id libnccl.ID
-	pair, fresh := d.c.pair(route{from, d.c.Rank()})
-	if fresh {
-		err := d.c.run(ctx, pair, func() (err error) {
-			id, err = pair.Library.NewID()
-			return err
-		})
-		if err != nil {
-			return err
+	err := c.signals[receiver].Recv(ctx, id.Bytes[:], to)
+	if err == nil && len(buf) > 0 && !pair.started {
+		if err = c.startComm(ctx, pair, id, sender, 2); err == nil { // which may take the receiver longer
+			err = c.signals[receiver].Recv(ctx, id.Bytes[:], to)
 		}
 	}
-	if err := d.c.signals.Send(ctx, id.Bytes[:], from); err != nil {
+	if err != nil || len(buf) == 0 {
 		return err
 	}
-	return d.c.transfer(ctx, pair, fresh, id, receiver, buf)
+	return c.transfer(ctx, pair, func(s *stamp) error {
+		if err := c.signals[sender].Send(ctx, s[:], to); err != nil {
+			return err
+		}
+		return c.signals[receiver].Recv(ctx, s[:], to)
+	}, func(q libnccl.Queue) error { return q.Send(pointer(buf), len(buf), receiver) })
+}
+
+func (d device) Recv(ctx context.Context, buf []byte, from int) (err error) {
+	c, pair := d.c, d.c.pair(route{from, d.c.Rank()})
+	var id libnccl.ID
+	if len(buf) > 0 && !pair.started {
+		if id, err = c.newID(ctx, pair); err == nil {
+			err = c.signals[receiver].Send(ctx, id.Bytes[:], from)
+		}
+		if err == nil {
+			err = c.startComm(ctx, pair, id, receiver, 2)
+		}
+	}
+	if err == nil {
+		err = c.signals[receiver].Send(ctx, id.Bytes[:], from)
+	}
+	if err != nil || len(buf) == 0 {
+		return err
+	}
+	var theirs stamp
+	if err := c.signals[sender].Recv(ctx, theirs[:], from); err != nil {
+		return err
+	}
+	return c.transfer(ctx, pair, func(s *stamp) error {
+		*s = newStamp(max(s.time(), theirs.time()), theirs.nonce())
+		return c.signals[receiver].Send(ctx, s[:], from)
+	}, func(q libnccl.Queue) error { return q.Recv(pointer(buf), len(buf), sender) })
 }

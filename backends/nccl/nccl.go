@@ -21,7 +21,8 @@ import (
 // A [conn] is one rank's end of a group. It embeds the host's Conn, which makes the agreement
 // check and carries all host memory, and [device] is its calls on device memory. A [comm] is an
 // NCCL communicator with the thread that owns it, which runs one job at a time. A [gpu] is what
-// all of a process's models on one GPU share: the context, and a thread for copies and allocations.
+// all of a process's models on one GPU share: the context, a thread for copies and allocations, and the
+// [sequencer] that orders their launches. A [queue] puts the steps of a conn's collective on one stream.
 
 func init() { backend.Register("nccl", open) }
 

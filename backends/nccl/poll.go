@@ -1,6 +1,7 @@
 package nccl
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -32,4 +33,24 @@ func poll(stop <-chan struct{}, done func() (bool, error)) error {
 			time.Sleep(min(waited/8, longest))
 		}
 	}
+}
+
+// watchPeriod is how often a wait asks whether it can still succeed.
+const watchPeriod = 10 * time.Millisecond
+
+// await receives from a channel, unless ctx ends or fault returns an error first.
+func await[T any](ctx context.Context, fault func() error, from <-chan T) (value T, err error) {
+	tick := time.NewTicker(watchPeriod)
+	defer tick.Stop()
+	for err == nil {
+		select {
+		case value = <-from:
+			return value, nil
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-tick.C:
+			err = fault()
+		}
+	}
+	return value, err
 }

@@ -15,9 +15,13 @@ import (
 	"github.com/kolo-go/kolo/internal/gpu/libnccl"
 )
 
+// process tells this process from every other.
+var process = rand.Text()
+
 // checkPeers returns why the job cannot start, and otherwise whether any ranks share a GPU.
 func checkPeers(peers []peerInfo, topology groups.Topology) (shared bool, _ error) {
-	users := make(map[string][]int) // by UUID
+	// NCCL tells a host's GPUs apart by their bus ids, which MIG slices share.
+	users := make(map[string][]int) // by UUID, and by host and bus id
 	for rank, c := range peers {
 		switch {
 		case c.Problem != "":
@@ -25,14 +29,25 @@ func checkPeers(peers []peerInfo, topology groups.Topology) (shared bool, _ erro
 		case c.Check != peers[0].Check:
 			return false, fmt.Errorf("%w: of ranks 0 and %d, only one has the agreement check on (KOLO_CHECK)", distributed.ErrInvalid, rank)
 		}
-		users[c.UUID] = append(users[c.UUID], rank)
+		for _, other := range users[c.UUID] {
+			if peers[other].Process == c.Process {
+				return false, fmt.Errorf("%w: ranks %d and %d are one process, and so cannot share the GPU %s", distributed.ErrInvalid, other, rank, c.UUID)
+			}
+		}
+		for _, key := range []string{c.UUID, topology.Host(rank) + " " + c.Bus} {
+			users[key] = append(users[key], rank)
+		}
 	}
 	var clashes []string
 	for rank, c := range peers {
-		if ranks := users[c.UUID]; len(ranks) > 1 && ranks[0] == rank {
+		ranks, what := users[c.UUID], "the same GPU, "+c.UUID
+		if sliced := users[topology.Host(rank)+" "+c.Bus]; len(sliced) > len(ranks) {
+			ranks, what = sliced, "MIG slices of one GPU, at "+c.Bus+", which NCCL takes for the same"
+		}
+		if len(ranks) > 1 && ranks[0] == rank {
 			shared = true
 			if slices.ContainsFunc(ranks, func(r int) bool { return !peers[r].Share }) {
-				clashes = append(clashes, fmt.Sprintf("ranks %v on %s have the same GPU, %s", groups.Of(ranks...), topology.Host(rank), c.UUID))
+				clashes = append(clashes, fmt.Sprintf("ranks %v on %s have %s", groups.Of(ranks...), topology.Host(rank), what))
 			}
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/kolo-go/kolo/internal/version"
 )
 
-// open starts the host's backend, picks a GPU for each rank over that, and makes the world's communicator.
+// open starts the host's backend, and picks a GPU for each rank over that.
 func open(ctx context.Context, cfg backend.Config) (driver.Conn, error) {
 	// A rank without a GPU still meets the others, so that they need not wait to hear of it.
 	ref, problem := within(ctx, "loading the CUDA driver and NCCL", func() (deviceRef, error) { return load(cfg) })
@@ -30,7 +30,7 @@ func open(ctx context.Context, cfg backend.Config) (driver.Conn, error) {
 	if err != nil {
 		return nil, errors.Join(problem, fmt.Errorf("meeting over %s: %w", hostName, err))
 	}
-	c := (&world{checked: cfg.Check}).newConn(host, nil)
+	c := (&world{startTimeout: cfg.StartTimeout}).newConn(host)
 	own, err := c.choose(ctx, cfg, &ref, problem)
 	if err == nil {
 		err = c.start(ctx, ref)
@@ -74,17 +74,20 @@ func load(cfg backend.Config) (p deviceRef, _ error) {
 
 // peerInfo is what a rank tells the others before NCCL starts.
 type peerInfo struct {
-	UUID    string
-	Share   bool
-	Check   bool
-	Problem string // why it has no GPU
+	UUID, Bus string
+	Process   string
+	Share     bool
+	Check     bool
+	Problem   string // why it has no GPU
 }
 
 // choose picks this rank's GPU, and fails on all ranks unless every one has a GPU that it may use.
 func (c *conn) choose(ctx context.Context, cfg backend.Config, ref *deviceRef, problem error) (peerInfo, error) {
-	own := peerInfo{Share: cfg.SharedGPU, Check: cfg.Check}
+	own := peerInfo{Process: process, Share: cfg.SharedGPU, Check: cfg.Check}
 	if problem == nil {
-		own.UUID, problem = ref.pick(cfg.VisibleDevices, c.Topology().LocalRank(c.Rank()))
+		var found cuda.GPU
+		found, problem = ref.pick(cfg.VisibleDevices, c.Topology().LocalRank(c.Rank()))
+		own.UUID, own.Bus = found.UUID, found.Bus
 	}
 	if problem != nil {
 		own.Problem = problem.Error()
@@ -102,42 +105,27 @@ func (c *conn) choose(ctx context.Context, cfg backend.Config, ref *deviceRef, p
 	return own, err
 }
 
-// pick sets r's index to that of a local rank's GPU, and returns its UUID.
-func (r *deviceRef) pick(list string, localRank int) (string, error) {
+// pick sets r's index to that of a local rank's GPU, and describes that.
+func (r *deviceRef) pick(list string, localRank int) (cuda.GPU, error) {
 	count, err := r.cuda.Count()
 	if err == nil {
 		r.index, err = cuda.Pick(count, list, localRank)
 	}
 	if err != nil {
-		return "", err
+		return cuda.GPU{}, err
 	}
-	found, err := r.cuda.GPU(r.index)
-	return found.UUID, err
+	return r.cuda.GPU(r.index)
 }
 
-// start makes the world's communicator, and returns once all ranks have theirs.
-func (c *conn) start(ctx context.Context, p deviceRef) error {
-	var id libnccl.ID
-	var err error
-	if c.Rank() == 0 {
-		id, err = within(ctx, "ncclGetUniqueId", p.nccl.NewID)
-	}
-	if err == nil {
-		err = c.Broadcast(ctx, id.Bytes[:], 0)
-	}
-	if err == nil {
-		c.world.gpu, err = within(ctx, "opening the GPU", func() (*gpu, error) { return gpuAt(p) })
-	}
-	if err != nil {
+// start opens the GPU, and returns once all ranks have.
+func (c *conn) start(ctx context.Context, p deviceRef) (err error) {
+	if c.world.gpu, err = within(ctx, "opening the GPU", func() (*gpu, error) { return gpuAt(p) }); err != nil {
 		return err
 	}
 	c.root = true
 	c.world.gpu.attach()
-	c.collectives = c.world.gpu.newComm(0)
-	rank, size := c.Rank(), c.Topology().Size()
-	if err := c.run(ctx, c.collectives, func() error { return c.collectives.init(id, rank, size) }); err != nil {
-		return fmt.Errorf("starting NCCL %v on %v (NCCL_DEBUG=INFO shows its steps): %w", p.nccl.Version(), c.world.gpu.Device(), err)
+	if err := c.Check(ctx, 0); err != nil {
+		return err
 	}
-	c.signals, err = asHost(c.hostConn.Split(ctx, groups.Range(0, size)))
-	return err
+	return c.complete(ctx, c.hostConn, groups.Range(0, c.Topology().Size()))
 }

@@ -98,13 +98,12 @@ func TestCannotStart(t *testing.T) {
 		setting string // of rank 1
 		words   string
 	}{
-		"no_GPU":         {"CUDA_VISIBLE_DEVICES=", `no GPU: .* sees none with CUDA_VISIBLE_DEVICES=""`},
-		"no_driver":      {"KOLO_CUDA_LIBRARY=/absent/libcuda.so.1", "no CUDA driver: looked for /absent/libcuda.so.1"},
-		"no_library":     {"KOLO_NCCL_LIBRARY=/absent/libnccl.so.2", "no NCCL library: looked for /absent/libnccl.so.2"},
-		"other_library":  {"KOLO_NCCL_LIBRARY=libm.so.6", "libm.so.6 is not NCCL 2.18.1 or later"},
-		"old_library":    {"KOLO_DOUBLE_NCCL_VERSION=21403", "is NCCL 2.14.3, and 2.18.1 or later is needed"},
-		"bad_list":       {"VISIBLE_DEVICES=0,5", "there is no GPU 5"},
-		"init_that_errs": {gputest.FaultVariable + "=" + string(gputest.InitFails), "ncclCommInitRankConfig: unhandled cuda error"},
+		"no_GPU":        {"CUDA_VISIBLE_DEVICES=", `no GPU: .* sees none with CUDA_VISIBLE_DEVICES=""`},
+		"no_driver":     {"KOLO_CUDA_LIBRARY=/absent/libcuda.so.1", "no CUDA driver: looked for /absent/libcuda.so.1"},
+		"no_library":    {"KOLO_NCCL_LIBRARY=/absent/libnccl.so.2", "no NCCL library: looked for /absent/libnccl.so.2"},
+		"other_library": {"KOLO_NCCL_LIBRARY=libm.so.6", "libm.so.6 is not NCCL 2.18.1 or later"},
+		"old_library":   {"KOLO_DOUBLE_NCCL_VERSION=21403", "is NCCL 2.14.3, and 2.18.1 or later is needed"},
+		"bad_list":      {"VISIBLE_DEVICES=0,5", "there is no GPU 5"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onRanks(t, 2, double(t, gputest.Machine{GPUs: 2}), func() {
@@ -118,6 +117,28 @@ func TestCannotStart(t *testing.T) {
 	}
 }
 
+// firstUse returns the error of a new world's first call on the device, which must fail.
+func firstUse(t *testing.T, opts ...distributed.Option) error {
+	t.Helper()
+	m, err := distributed.Init(t.Context(), opts...)
+	if err == nil {
+		err = distributed.AllReduceBuffer(t.Context(), m, upload(t, m, 1), distributed.Sum)
+		require.NoError(t, m.Close())
+	}
+	require.Error(t, err)
+	return err
+}
+
+func TestARankWhoseNCCLCannotStartIsNamed(t *testing.T) {
+	onRanks(t, 2, double(t, gputest.Machine{GPUs: 2}), func() {
+		err := firstUse(t)
+		require.ErrorContains(t, err, "ncclCommInitRankConfig: unhandled cuda error")
+		if ownRank() == 0 {
+			requireLost(t, err, 1, "starting NCCL")
+		}
+	}, byRank(gputest.FaultVariable, "", string(gputest.InitFails)))
+}
+
 func TestCheckMustAgree(t *testing.T) {
 	onRanks(t, 2, gpus(t, 2), func() {
 		require.ErrorContains(t, refused(t, distributed.WithCheck(ownRank() == 0)), "KOLO_CHECK")
@@ -128,8 +149,9 @@ func TestCheckMustAgree(t *testing.T) {
 func TestInitAfterFailedInit(t *testing.T) {
 	onRanks(t, 1, double(t, gputest.Machine{GPUs: 1}), func() {
 		first := start(t)
+		usable(t, first)
 		t.Setenv(gputest.FaultVariable, string(gputest.InitFails))
-		require.ErrorContains(t, refused(t), "the double was told to fail")
+		require.ErrorContains(t, firstUse(t), "the double was told to fail")
 		t.Setenv(gputest.FaultVariable, "")
 		second := must(distributed.Init(t.Context()))
 		usable(t, first)
@@ -144,7 +166,7 @@ func TestInitHasADeadline(t *testing.T) {
 		t.Run(string(fault), func(t *testing.T) {
 			t.Parallel()
 			if isRank {
-				err := refused(t, distributed.WithStartTimeout(time.Second))
+				err := firstUse(t, distributed.WithStartTimeout(time.Second))
 				require.ErrorIs(t, err, context.DeadlineExceeded)
 				if fault == gputest.InitStalls {
 					released(t)

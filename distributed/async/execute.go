@@ -179,34 +179,55 @@ func onHost(b distributed.Buffer, f func([]byte)) error {
 	return nil
 }
 
-// inPlace broadcasts or reduces a buffer. That of a joined rank holds nothing yet.
-func (l *loop) inPlace(ctx context.Context, t task, b distributed.Buffer) error {
+// inPlace broadcasts or reduces a buffer, or several on a device. Those of a joined rank hold nothing yet.
+func (l *loop) inPlace(ctx context.Context, t task, bufs ...distributed.Buffer) error {
 	r := t.Request
-	if r.Kind == negotiate.Broadcast {
-		return distributed.BroadcastBuffer(ctx, l.group, b, r.Root)
+	switch {
+	case r.Kind == negotiate.Broadcast && len(bufs) == 1:
+		return distributed.BroadcastBuffer(ctx, l.group, bufs[0], r.Root)
+	case r.Kind == negotiate.Broadcast:
+		return backend.Internals.BroadcastAll(ctx, l.group, pointersTo(bufs), r.Root)
 	}
 	options := r.Options
-	// Of the neutral elements, only zero stays neutral when it is scaled.
-	scaleFirst := t.Joined.Len() > 0 && (r.Op == distributed.Min || r.Op == distributed.Max || r.Op == distributed.Product)
-	var err error
-	switch {
+	if t.Joined.Len() > 0 {
+		// Of the neutral elements, only zero stays neutral when it is scaled.
+		scaleFirst := r.Op == distributed.Min || r.Op == distributed.Max || r.Op == distributed.Product
+		for _, b := range bufs {
+			if err := t.prepare(b, scaleFirst); err != nil {
+				return err
+			}
+		}
+		if scaleFirst {
+			options.Prescale = 1
+		}
+		if r.Op == distributed.Average && options.Divisor == 0 {
+			options.Divisor = l.divisor(t)
+		}
+	}
+	if len(bufs) > 1 {
+		return backend.Internals.AllReduceAll(ctx, l.group, pointersTo(bufs), r.Op, options)
+	}
+	return distributed.AllReduceBuffer(ctx, l.group, bufs[0], r.Op, asOption(options))
+}
+
+// prepare makes a buffer ready for a reduction that some ranks have joined.
+func (t task) prepare(b distributed.Buffer, scaleFirst bool) error {
+	switch r := t.Request; {
 	case t.op == nil && (scaleFirst || r.Op == distributed.BitAnd):
-		err = onHost(b, func(data []byte) { kernel.Fill(b.Type(), r.Op, data) })
+		return onHost(b, func(data []byte) { kernel.Fill(b.Type(), r.Op, data) })
 	case t.op == nil:
-		err = b.Zero()
-	case scaleFirst && options.Prescale != 1:
-		err = onHost(b, func(data []byte) { kernel.Scale(b.Type(), data, data, r.Options.Prescale) })
+		return b.Zero()
+	case scaleFirst && r.Options.Prescale != 1:
+		return onHost(b, func(data []byte) { kernel.Scale(b.Type(), data, data, r.Options.Prescale) })
 	}
-	if err != nil {
-		return err
+	return nil
+}
+
+func pointersTo(bufs []distributed.Buffer) (pointers []backend.Buffer) {
+	for _, b := range bufs {
+		pointers = append(pointers, &b)
 	}
-	if scaleFirst {
-		options.Prescale = 1
-	}
-	if r.Op == distributed.Average && options.Divisor == 0 && t.Joined.Len() > 0 {
-		options.Divisor = l.divisor(t)
-	}
-	return distributed.AllReduceBuffer(ctx, l.group, b, r.Op, asOption(options))
+	return pointers
 }
 
 // asOption returns a request's options as one. Its tag is left out, as tensors of different tags are fused.

@@ -26,7 +26,7 @@ func newFusion(m distributed.ComputationModel, threshold int) fusion {
 		largest = m.NNodes() << 20
 	}
 	return fusion{
-		Fusion: negotiate.Fusion{Threshold: threshold, Largest: largest, LargestOnDevice: 8 << 20},
+		Fusion: negotiate.Fusion{Threshold: threshold, Largest: largest},
 		free:   func() {}, onDevice: make(map[distributed.Type]distributed.Buffer),
 	}
 }
@@ -68,7 +68,11 @@ func (l *loop) fused(ctx context.Context, tasks []task, batch []negotiate.Part, 
 	for _, part := range batch {
 		n += tasks[part.Decision].Request.Tensors[part.Tensor].Len()
 	}
-	b, err := l.fusionBuffer(first.Request.Tensors[batch[0].Tensor], n, tr)
+	spec := first.Request.Tensors[batch[0].Tensor]
+	if spec.OnDevice {
+		return l.grouped(ctx, tasks, batch, n, tr)
+	}
+	b, err := l.fusionBuffer(spec, n, tr)
 	if err != nil {
 		return err
 	}
@@ -96,4 +100,28 @@ func (l *loop) fused(ctx context.Context, tasks []task, batch []negotiate.Part, 
 	}
 	defer tr.did("MEMCPY_OUT_FUSION_BUFFER")
 	return distributed.CopyBuffers(f.own, f.fused)
+}
+
+// grouped transfers a batch of n elements on a device where its tensors lie. Only a rank that has joined needs the fusion buffer.
+func (l *loop) grouped(ctx context.Context, tasks []task, batch []negotiate.Part, n int, tr *timing) (err error) {
+	f, first := &l.fusion, tasks[batch[0].Decision]
+	var spare distributed.Buffer
+	if first.op == nil {
+		if spare, err = l.fusionBuffer(first.Request.Tensors[batch[0].Tensor], n, tr); err != nil {
+			return err
+		}
+	}
+	f.own = f.own[:0]
+	defer func() { clear(f.own) }()
+	for i, at := 0, 0; i < len(batch); i++ {
+		t := tasks[batch[i].Decision]
+		length := t.Request.Tensors[batch[i].Tensor].Len()
+		b, _ := spare.Slice(at, at+length) // the lengths add up to n, if there is a spare
+		if at += length; t.op != nil {
+			b = t.op.tensors[batch[i].Tensor].Buffer()
+		}
+		f.own = append(f.own, b)
+	}
+	defer tr.transferred(first.Request.Kind)
+	return l.inPlace(ctx, first, f.own...)
 }

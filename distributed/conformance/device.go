@@ -132,8 +132,7 @@ func checkDeviceFallbacks(r *rank) {
 	}
 }
 
-// sameOnDevice compares with the serial loop's result. A
-// device's own Average may scale each input first, and its Min and Max may drop a NaN.
+// sameOnDevice compares with the serial loop's result. A device's own Average may scale each input first.
 func (c reduction[T]) sameOnDevice(r *rank, got, want []T) {
 	native := r.hasDevice() && c.typ.IsFloat() && !c.manual
 	switch {
@@ -143,8 +142,6 @@ func (c reduction[T]) sameOnDevice(r *rank, got, want []T) {
 			largest = max(largest, math.Abs(c.toFloat(c.at(r, i/period, i%period))))
 		}
 		c.near(r, got, want, math.Ldexp(float64(r.size+4)*largest*math.Abs(c.prescale*c.postscale), -c.precision))
-	case native && (c.op == distributed.Min || c.op == distributed.Max):
-		compare(r, "the result", got, want, func(_, want T) bool { return math.IsNaN(c.toFloat(want)) })
 	default:
 		c.same(r, got, want)
 	}

@@ -36,8 +36,8 @@ type Accelerator interface {
 // memory. Each returns when its result is ready. They count among the Conn's own
 // calls: one collective runs at a time, and Abort and Close cover them.
 //
-// Unlike a host's Reducer, it is asked for Average of floats, never for a Scale other than
-// 1, and may treat NaN as its library does. Send may wait for the matching Recv.
+// Unlike a host's Reducer, it is asked for Average of floats, and never for a Scale
+// other than 1. Send may wait for the matching Recv.
 type DeviceConn interface {
 	AllGather(ctx context.Context, buf []byte, bounds []int) error
 	Broadcast(ctx context.Context, buf []byte, root int) error

@@ -24,6 +24,7 @@ type CallOptions struct {
 	Prescale, Postscale float64
 	Manual              bool
 	ForReceive          bool // an option was given that only a receive takes
+	OnStream            bool // the call is to be queued on [CallOption.Stream]
 	Into                bool // the result goes to a [Destination]
 	RowLen              int
 	Tag                 string
@@ -47,6 +48,7 @@ const (
 	AnyTag
 	Received
 	Into
+	OnStream
 
 	AllFields = Divisor<<1 - 1 // of a reduction
 )
@@ -57,6 +59,7 @@ type CallOption struct {
 	values   CallOptions
 	received *Envelope
 	into     Destination
+	stream   uintptr
 }
 
 // Envelope is the underlying type of distributed.Envelope.
@@ -93,6 +96,12 @@ func SetInto(d Destination) CallOption { return CallOption{fields: Into, into: d
 // Destination returns what [SetInto] was given.
 func (o *CallOption) Destination() *Destination { return &o.into }
 
+// SetStream returns the option that queues a call on a stream.
+func SetStream(stream uintptr) CallOption { return CallOption{fields: OnStream, stream: stream} }
+
+// Stream returns what [SetStream] was given.
+func (o *CallOption) Stream() uintptr { return o.stream }
+
 // Set returns the option that sets some fields to their values.
 func Set(fields Fields, values CallOptions) CallOption {
 	return CallOption{fields: fields, values: values}
@@ -107,6 +116,7 @@ func ReadCallOptions[Option ~struct {
 	values   CallOptions
 	received *Envelope
 	into     Destination
+	stream   uintptr
 }](opts ...Option) CallOptions {
 	o := NoOptions
 	for i := range opts {
@@ -119,6 +129,7 @@ func ReadCallOptions[Option ~struct {
 		update(&o.Divisor, opt.values.Divisor, opt.fields&Divisor)
 		update(&o.ForReceive, true, opt.fields&(AnyTag|Received))
 		update(&o.Into, true, opt.fields&Into)
+		update(&o.OnStream, true, opt.fields&OnStream)
 	}
 	return o
 }
@@ -135,7 +146,7 @@ func (o *CallOptions) Scaled() bool { return o.Prescale != 1 || o.Postscale != 1
 // Same is ==, except that it compares the scales by their bits.
 func (o *CallOptions) Same(b *CallOptions) bool {
 	return math.Float64bits(o.Prescale) == math.Float64bits(b.Prescale) && math.Float64bits(o.Postscale) == math.Float64bits(b.Postscale) &&
-		o.Manual == b.Manual && o.RowLen == b.RowLen && o.Tag == b.Tag && o.Divisor == b.Divisor && o.Into == b.Into
+		o.Manual == b.Manual && o.RowLen == b.RowLen && o.Tag == b.Tag && o.Divisor == b.Divisor && o.Into == b.Into && o.OnStream == b.OnStream
 }
 
 // Check returns why the named call cannot take the options, or nil. scales says whether it takes scales and a divisor.
@@ -143,6 +154,8 @@ func (o *CallOptions) Check(call string, scales bool) error {
 	switch {
 	case o.ForReceive:
 		return Invalid("%s receives no message, and so takes neither AnyTag nor Received", call)
+	case o.OnStream:
+		return Invalid("this form of %s takes no OnStream, which is for the collectives of package distributed on Buffers", call)
 	case o.Divisor < 0:
 		return Invalid("the divisor is %d, and must not be negative", o.Divisor)
 	case o.Divisor > 0 && !scales:

@@ -35,6 +35,9 @@ type Hooks struct {
 	// It is called before the Conn's first message.
 	SleepInRecv func()
 
+	// Queue is how an Accelerator's collectives run on a stream.
+	Queue DeviceQueue
+
 	// Host is the Conn that this one is built on, whose [driver.Relay] serves for both.
 	Host driver.Conn
 

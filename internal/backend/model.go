@@ -3,6 +3,7 @@ package backend
 import (
 	"context"
 
+	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/codec"
 	"github.com/kolo-go/kolo/internal/job/status"
 	"github.com/kolo-go/kolo/internal/job/trace"
@@ -10,6 +11,9 @@ import (
 
 // Model is a distributed.ComputationModel, a type that this lower layer cannot name.
 type Model interface{ WorldSize() int }
+
+// Buffer is a pointer to a distributed.Buffer.
+type Buffer interface{ Len() int }
 
 // GroupOptions describe a group that one of Kolo's own layers has made for itself.
 type GroupOptions struct {
@@ -43,6 +47,11 @@ var Internals struct {
 
 	// AllGatherObjects is an allgather of encoded objects. A rank that has no pieces sends none.
 	AllGatherObjects func(ctx context.Context, m Model, own codec.Pieces, take TakePiece) error
+
+	// AllReduceAll and BroadcastAll are one collective on several buffers of one type on a
+	// device, with no copy. The caller has seen to it that each has the same length on all ranks.
+	AllReduceAll func(ctx context.Context, m Model, bufs []Buffer, op driver.Op, o CallOptions) error
+	BroadcastAll func(ctx context.Context, m Model, bufs []Buffer, root int) error
 
 	// SetGroupOptions applies options to a new group, before its first call.
 	SetGroupOptions func(group Model, o GroupOptions)

@@ -13,6 +13,7 @@ type GPU struct {
 	Index  int // in the visible set, after CUDA_VISIBLE_DEVICES
 	Name   string
 	UUID   string // as nvidia-smi prints it: "GPU-" and 8-4-4-4-12 hex digits
+	Bus    string // its PCI bus id, which MIG slices of one GPU share
 	Memory uint64 // in bytes
 }
 
@@ -38,13 +39,14 @@ func (d *Driver) GPU(index int) (GPU, error) {
 		return GPU{}, err
 	}
 	var (
-		name   [256]byte
-		id     [16]byte
-		memory uint64
+		name, bus [256]byte
+		id        [16]byte
+		memory    uint64
 	)
 	err = errors.Join(
 		d.call(cuDeviceGetName, uintptr(unsafe.Pointer(&name)), uintptr(len(name)), dev),
 		d.call(cuDeviceGetUUID, uintptr(unsafe.Pointer(&id)), dev),
+		d.call(cuDeviceGetPCIBusID, uintptr(unsafe.Pointer(&bus)), uintptr(len(bus)), dev),
 		d.call(cuDeviceTotalMem, uintptr(unsafe.Pointer(&memory)), dev),
 	)
 	if err != nil {
@@ -54,6 +56,7 @@ func (d *Driver) GPU(index int) (GPU, error) {
 		Index:  index,
 		Name:   unix.ByteSliceToString(name[:]),
 		UUID:   fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
+		Bus:    unix.ByteSliceToString(bus[:]),
 		Memory: memory,
 	}, nil
 }

@@ -38,6 +38,11 @@ func (d *Driver) Record(e Event, s Stream) error {
 	return d.call(cuEventRecord, uintptr(e), uintptr(s))
 }
 
+// StreamWait makes a stream's later work wait for the event's latest record, if it has had one.
+func (d *Driver) StreamWait(s Stream, e Event) error {
+	return d.call(cuStreamWaitEvent, uintptr(s), uintptr(e), 0)
+}
+
 // EventDone reports whether the work before the event's latest record is done, without waiting.
 func (d *Driver) EventDone(e Event) (bool, error) { return d.query(cuEventQuery, uintptr(e)) }
 

@@ -2,8 +2,6 @@ package libnccl
 
 import (
 	"math"
-	"runtime"
-	"sync/atomic"
 	"unsafe"
 )
 
@@ -41,44 +39,11 @@ func (l *Library) NewID() (ID, error) {
 	return id, err
 }
 
-// Init starts a communicator on the thread's device. A failure can leave a
-// group open, so make no more communicators on that thread.
-func (l *Library) Init(id ID, rank, size int) (Comm, error) {
-	var comm Comm
-	if err := l.check(commInitRankConfig, Result(l.initRankConfig(&comm, int32(size), id, int32(rank), nonBlocking()))); err != nil {
-		return 0, err
-	}
-	return comm, nil
-}
-
-// Slot is where NCCL puts the result of a [Library.Split], later and from another thread.
-type Slot struct {
-	comm   *atomic.Uintptr
-	pinner runtime.Pinner
-}
-
-// Comm returns the new communicator, or zero if there is none yet.
-func (s *Slot) Comm() Comm {
-	if s.comm == nil {
-		return 0
-	}
-	return Comm(s.comm.Load())
-}
-
-// Release ends the use of the slot, once the parent is ready or aborted.
-func (s *Slot) Release() {
-	s.pinner.Unpin()
-	s.comm = nil
-}
-
-// NoColor is the color of a rank that joins no group.
-const NoColor = -1
-
-// Split starts to make a communicator of the ranks with one color, ordered by key.
-func (l *Library) Split(parent Comm, color, key int, into *Slot) error {
-	into.comm = new(atomic.Uintptr)
-	into.pinner.Pin(into.comm)
-	return l.call(commSplit, uintptr(parent), uintptr(color), uintptr(key), uintptr(unsafe.Pointer(into.comm)), uintptr(unsafe.Pointer(nonBlocking())))
+// Init starts a communicator on the thread's device. A failure can leave a group open, so make no
+// more communicators on that thread. It can also leave a communicator, which must be aborted.
+func (l *Library) Init(id ID, rank, size int) (comm Comm, _ error) {
+	result := Result(l.initRankConfig(&comm, int32(size), id, int32(rank), nonBlocking()))
+	return comm, l.check(commInitRankConfig, result)
 }
 
 // Ready reports whether no call is in progress, or how the communicator has failed.
@@ -93,7 +58,7 @@ func (l *Library) Ready(comm Comm) (bool, error) {
 // Finalize starts to flush what other ranks still need from this one.
 func (l *Library) Finalize(comm Comm) error { return l.call(commFinalize, uintptr(comm)) }
 
-// Destroy frees a finalized communicator. It may wait for the node's other ranks to end theirs.
+// Destroy frees a finalized communicator. It may wait for the node's other ranks to end theirs, and for the GPU's other kernels.
 func (l *Library) Destroy(comm Comm) error { return l.call(commDestroy, uintptr(comm)) }
 
 // Abort stops a communicator's kernels and frees it. It may wait as [Library.Destroy] does.

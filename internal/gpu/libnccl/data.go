@@ -43,10 +43,28 @@ type Queue struct {
 	Library *Library
 	Comm    Comm
 	Stream  cuda.Stream
+
+	// Launching, unless it is nil, is called before each call that launches a kernel. Its error is the call's.
+	Launching func(Kernel) error
 }
 
-func (q Queue) call(f dl.Function, args ...uintptr) error {
-	return q.Library.call(f, append(args, uintptr(q.Comm), uintptr(q.Stream))...)
+// Kernel tells apart calls that may need different code on the GPU.
+type Kernel struct {
+	call dl.Function
+	t    Type
+	op   Op
+}
+
+// Scaling returns the kernel of an AllReduce whose operation is from [Queue.NewPreMulSum].
+func Scaling(t Type) Kernel { return Kernel{allReduce, t, Average + 1} }
+
+func (q Queue) launch(k Kernel, args ...uintptr) error {
+	if q.Launching != nil {
+		if err := q.Launching(k); err != nil {
+			return err
+		}
+	}
+	return q.Library.call(k.call, append(args, uintptr(q.Comm), uintptr(q.Stream))...)
 }
 
 // Group makes the calls in f one operation, whose parts progress together.
@@ -59,37 +77,37 @@ func (q Queue) Group(f func() error) error {
 
 // AllReduce reduces buf in place.
 func (q Queue) AllReduce(buf cuda.Pointer, n int, t Type, op Op) error {
-	return q.call(allReduce, uintptr(buf), uintptr(buf), uintptr(n), uintptr(t), uintptr(op))
+	return q.launch(Kernel{allReduce, t, min(op, Average+1)}, uintptr(buf), uintptr(buf), uintptr(n), uintptr(t), uintptr(op))
 }
 
 // Reduce reduces src into root's dst. The others' dst is unused.
 func (q Queue) Reduce(dst, src cuda.Pointer, n int, t Type, op Op, root int) error {
-	return q.call(reduce, uintptr(src), uintptr(dst), uintptr(n), uintptr(t), uintptr(op), uintptr(root))
+	return q.launch(Kernel{reduce, t, op}, uintptr(src), uintptr(dst), uintptr(n), uintptr(t), uintptr(op), uintptr(root))
 }
 
 // ReduceScatter reduces src, which has n elements for each rank, into dst.
 func (q Queue) ReduceScatter(dst, src cuda.Pointer, n int, t Type, op Op) error {
-	return q.call(reduceScatter, uintptr(src), uintptr(dst), uintptr(n), uintptr(t), uintptr(op))
+	return q.launch(Kernel{reduceScatter, t, op}, uintptr(src), uintptr(dst), uintptr(n), uintptr(t), uintptr(op))
 }
 
 // Broadcast copies root's buf over the others'.
 func (q Queue) Broadcast(buf cuda.Pointer, n, root int) error {
-	return q.call(broadcast, uintptr(buf), uintptr(buf), uintptr(n), uintptr(Uint8), uintptr(root))
+	return q.launch(Kernel{call: broadcast}, uintptr(buf), uintptr(buf), uintptr(n), uintptr(Uint8), uintptr(root))
 }
 
 // AllGather fills dst with n bytes from each rank's src.
 func (q Queue) AllGather(dst, src cuda.Pointer, n int) error {
-	return q.call(allGather, uintptr(src), uintptr(dst), uintptr(n), uintptr(Uint8))
+	return q.launch(Kernel{call: allGather}, uintptr(src), uintptr(dst), uintptr(n), uintptr(Uint8))
 }
 
 // Send sends buf. One to this rank itself needs its Recv in the same group.
 func (q Queue) Send(buf cuda.Pointer, n, to int) error {
-	return q.call(send, uintptr(buf), uintptr(n), uintptr(Uint8), uintptr(to))
+	return q.launch(Kernel{call: send}, uintptr(buf), uintptr(n), uintptr(Uint8), uintptr(to))
 }
 
 // Recv fills buf.
 func (q Queue) Recv(buf cuda.Pointer, n, from int) error {
-	return q.call(recv, uintptr(buf), uintptr(n), uintptr(Uint8), uintptr(from))
+	return q.launch(Kernel{call: recv}, uintptr(buf), uintptr(n), uintptr(Uint8), uintptr(from))
 }
 
 // NewPreMulSum returns a sum that first multiplies each input by a scalar of

@@ -25,7 +25,7 @@ var ErrNoLibrary = errors.New("no NCCL library")
 // Version is NCCL's version code: 10000 times the major number, 100 times the minor, and the patch.
 type Version int32
 
-// Oldest is the first version that can split a communicator.
+// Oldest is the first version that reads a config as Kolo lays it out.
 const Oldest Version = 21801
 
 func (v Version) String() string {
@@ -53,7 +53,6 @@ var (
 	getErrorString       = loader.Declare("ncclGetErrorString")
 	getLastError         = loader.Declare("ncclGetLastError")
 	commInitRankConfig   = loader.Declare("ncclCommInitRankConfig")
-	commSplit            = loader.Declare("ncclCommSplit")
 	commGetAsyncError    = loader.Declare("ncclCommGetAsyncError")
 	commFinalize         = loader.Declare("ncclCommFinalize")
 	commDestroy          = loader.Declare("ncclCommDestroy")
@@ -88,7 +87,17 @@ func start(library string, addresses []uintptr) (*Library, error) {
 	if l.version < Oldest {
 		return nil, fmt.Errorf("%s is NCCL %v, and %v or later is needed", library, l.version, Oldest)
 	}
+	flushLines()
 	return l, nil
+}
+
+// flushLines makes C's standard output line-buffered. NCCL logs there and never flushes, and nor does a Go program's exit.
+func flushLines() {
+	stdout, noStream := purego.Dlsym(purego.RTLD_DEFAULT, "stdout")
+	setlinebuf, noFunction := purego.Dlsym(purego.RTLD_DEFAULT, "setlinebuf")
+	if noStream == nil && noFunction == nil { // as wherever NCCL runs
+		purego.SyscallN(setlinebuf, **(**uintptr)(unsafe.Pointer(&stdout)))
+	}
 }
 
 // Library returns the name or path by which NCCL was loaded.

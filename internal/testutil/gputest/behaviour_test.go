@@ -215,15 +215,13 @@ func movement(r *rank) {
 
 func split(r *rank) {
 	r.join()
-	var slot libnccl.Slot
-	defer slot.Release()
-	ok(r.q.Library.Split(r.q.Comm, []int{4, libnccl.NoColor, 4}[r.me], -r.me, &slot))
-	equal(slot.Comm(), 0)
+	child := r.split([]int{4, noColor, 4}[r.me], -r.me)
+	equal(*child, 0)
 	r.settle()
 	r.finish(r.q.Library.Finalize(r.q.Comm))
 	ok(r.q.Library.Destroy(r.q.Comm))
-	equal(slot.Comm() == 0, r.me == 1)
-	if r.q.Comm = slot.Comm(); r.me != 1 {
+	equal(*child == 0, r.me == 1)
+	if r.q.Comm = *child; r.me != 1 {
 		p := must(r.Alloc(2))
 		r.finish(r.q.AllGather(p, upload(r, byte(r.me)), 1))
 		equal(download[byte](r, p, 2), []byte{2, 0})
@@ -243,4 +241,16 @@ func absentPeer(r *rank) {
 	ok(r.q.Library.Abort(r.q.Comm))
 	equal(must(r.StreamDone(r.q.Stream)), true)
 	equal(must(gputest.Count()).Communicators, 0)
+}
+
+const noColor = -1
+
+// splits keeps the results, which the double writes later.
+var splits []*libnccl.Comm
+
+func (r *rank) split(color, key int) *libnccl.Comm {
+	child := new(libnccl.Comm)
+	splits = append(splits, child)
+	raw("ncclCommSplit", uintptr(r.q.Comm), uintptr(color), uintptr(key), uintptr(unsafe.Pointer(child)), 0)
+	return child
 }

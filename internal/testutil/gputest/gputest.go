@@ -13,8 +13,11 @@
 //     it, and both for good if a peer is absent or dead.
 //   - With one rank, a float average or a PreMulSum of over 16 KiB can miss its
 //     last elements, as before NCCL 2.29.7.
-//   - Freeing memory waits for all of the GPU's work, and a copy with pageable
-//     memory for its stream's. Such a wait of 20 s is a violation.
+//   - A GPU runs NCCL's kernels one at a time, in the order of their launch.
+//   - Freeing memory, ending a communicator and a kernel's first launch wait for all of the GPU's
+//     work, and a copy with pageable memory for its stream's. Such a wait of 20 s is a violation.
+//   - Min and max drop a NaN, and an average of floats multiplies each input by a rounded 1/n.
+//   - With NCCL_DEBUG set, init prints to C's standard output and does not flush it.
 //
 // A violation ends the process with a line that starts "GPU double:", and fails
 // the test that called [Env]. The others are:
@@ -27,7 +30,8 @@
 //   - a call on a communicator, or a look at its stream, while a call is in progress;
 //   - any use after abort or destroy, and destroy without finalize;
 //   - ranks that issue different collectives or group them differently;
-//   - two ranks on one GPU, unless NCCL_MULTI_RANK_GPU_ENABLE is 1 or NCCL_HOSTID differs;
+//   - a split that fails on a rank with no color;
+//   - two ranks with one bus id, unless NCCL_MULTI_RANK_GPU_ENABLE is 1 or NCCL_HOSTID differs;
 //   - a damaged id, or a config with the wrong size, magic, version or unset values.
 package gputest
 
@@ -48,7 +52,8 @@ import (
 type Machine struct {
 	GPUs        int // up to 16, of 16 GiB each; CUDA_VISIBLE_DEVICES applies
 	Fault       Fault
-	NCCLVersion int // the code that ncclGetVersion gives; 0 for the header's
+	MIG         bool // the GPUs are slices of one, and have its bus id
+	NCCLVersion int  // the code that ncclGetVersion gives; 0 for the header's
 }
 
 // Fault is a way in which the double misbehaves. It reads [FaultVariable] at
@@ -62,8 +67,9 @@ const FaultVariable = "KOLO_DOUBLE_FAULT"
 const (
 	InitHangs     Fault = "init-hangs"     // ncclCommInitRankConfig never returns
 	InitStalls    Fault = "init-stalls"    // it returns, and stays in progress for good
-	InitFails     Fault = "init-fails"     // it fails, and leaves a group open on its thread
+	InitFails     Fault = "init-fails"     // it fails, and leaves a handle, and a group open on its thread
 	RemoteError   Fault = "remote-error"   // launched work never ends, and ncclCommGetAsyncError says ncclRemoteError
+	Stalls        Fault = "stalls"         // launched work never ends
 	DriverHangs   Fault = "driver-hangs"   // cuInit never returns
 	DriverCrashes Fault = "driver-crashes" // cuInit raises SIGSEGV
 )
@@ -90,6 +96,9 @@ func Env(t testing.TB, m Machine) []string {
 		"KOLO_DOUBLE_DIR=" + dir,
 		"KOLO_DOUBLE_GPUS=" + strconv.Itoa(m.GPUs),
 		FaultVariable + "=" + string(m.Fault),
+	}
+	if m.MIG {
+		env = append(env, "KOLO_DOUBLE_MIG=1")
 	}
 	if m.NCCLVersion != 0 {
 		env = append(env, "KOLO_DOUBLE_NCCL_VERSION="+strconv.Itoa(m.NCCLVersion))
@@ -123,23 +132,37 @@ type Counters struct {
 	Launches                   int64 // NCCL groups, and calls outside one
 
 	Allocations, Streams, Events, Communicators int64 // those that are live
+
+	Allocated, Started int64 // the allocations and communicators so far
+	Calls              int64 // into either library
+	Waits              int64 // calls that blocked for the GPU
 }
 
 // Count returns the counters of this process, which has the variables of [Env].
-func Count() (Counters, error) {
+func Count() (c Counters, err error) {
+	err = call("doubleCounters", uintptr(unsafe.Pointer(&c)))
+	return c, err
+}
+
+// Hold queues work on a stream of the thread's context, which lasts until [LetGo].
+func Hold(stream uintptr) error { return call("doubleHold", stream) }
+
+// LetGo ends the work of every [Hold].
+func LetGo() error { return call("doubleLetGo") }
+
+//go:uintptrescapes
+func call(name string, args ...uintptr) error {
 	library := os.Getenv("KOLO_CUDA_LIBRARY")
 	if library == "" {
-		return Counters{}, errors.New("this process does not run on the GPU double")
+		return errors.New("this process does not run on the GPU double")
 	}
 	handle, err := purego.Dlopen(library, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
-		return Counters{}, err
+		return err
 	}
-	read, err := purego.Dlsym(handle, "doubleCounters")
-	if err != nil {
-		return Counters{}, err
+	f, err := purego.Dlsym(handle, name)
+	if err == nil {
+		purego.SyscallN(f, args...)
 	}
-	var c Counters
-	purego.SyscallN(read, uintptr(unsafe.Pointer(&c)))
-	return c, nil
+	return err
 }

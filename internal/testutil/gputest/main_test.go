@@ -154,7 +154,7 @@ func symbol(name string) uintptr {
 	return must(purego.Dlsym(must(purego.Dlopen(os.Getenv("KOLO_NCCL_LIBRARY"), purego.RTLD_NOW)), name))
 }
 
-func raw(name string) { purego.SyscallN(symbol(name)) }
+func raw(name string, args ...uintptr) { purego.SyscallN(symbol(name), args...) }
 
 type config struct {
 	size           uint64

@@ -69,7 +69,7 @@ var rules = map[string]struct {
 				must(r.q.Library.Ready(r.q.Comm))
 			}
 		}()
-		ok(r.q.Library.Split(r.q.Comm, 0, 0, new(libnccl.Slot))) // blocks: rank 1 has left
+		r.split(0, 0) // blocks: rank 1 has left
 	}},
 
 	"init not polled":   {1, "ncclCommInitRankConfig is in progress", func(r *rank) { r.start(); ok(r.sum(1)) }},
@@ -81,8 +81,13 @@ var rules = map[string]struct {
 	}},
 	"split not polled": {1, "ncclCommSplit is in progress", func(r *rank) {
 		r.join()
-		ok(r.q.Library.Split(r.q.Comm, 0, 0, new(libnccl.Slot)))
+		r.split(0, 0)
 		ok(r.sum(1))
+	}},
+	"failed split with no color": {1, "crashes a rank with no color", func(r *rank) {
+		r.join()
+		ok(os.Setenv(gputest.FaultVariable, string(gputest.InitFails)))
+		r.split(noColor, 0)
 	}},
 	"finalize not polled": {1, "ncclCommFinalize is in progress", func(r *rank) {
 		r.join()

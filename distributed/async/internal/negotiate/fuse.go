@@ -8,9 +8,7 @@ type Part struct{ Decision, Tensor int }
 // Fusion limits which tensors share a transfer.
 type Fusion struct {
 	Threshold int // the most bytes in one fused transfer
-	Largest   int // a tensor above this is not worth copying, and goes alone
-
-	LargestOnDevice int // the same for a device, where copies are cheaper
+	Largest   int // a tensor above this is not worth copying, and goes alone; on a device none is copied
 }
 
 // fusible is what tensors must share to travel together.
@@ -47,7 +45,7 @@ func (f Fusion) Batches(decisions []Decision) [][]Part {
 		fuses := r.Kind == Broadcast || r.Kind == AllReduce && r.Op != distributed.Adasum // which weighs each tensor by itself
 		for j, spec := range r.Tensors {
 			part, size := Part{i, j}, spec.Bytes()
-			if !fuses || size > f.Largest && !spec.OnDevice || size > max(f.Largest, f.LargestOnDevice) || size >= f.Threshold {
+			if !fuses || size > f.Largest && !spec.OnDevice || size >= f.Threshold {
 				batches = append(batches, []Part{part})
 				continue
 			}

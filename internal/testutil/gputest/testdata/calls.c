@@ -25,11 +25,20 @@ static bool finish_launch(struct comm *comm) {
     comm->batch = NULL;
     if (b->collectives) b->round = ++comm->rounds;
     b->stream->unlaunched--;
-    b->turn = comm->launched++;
+    struct batch **last = &comm->context->kernels;
+    while (*last) last = &(*last)->next_kernel;
+    *last = b;
     comm->in_flight++;
     counters.launches++;
     enqueue(b->stream, &b->work);
     return true;
+}
+
+// As under CUDA's lazy loading, a kernel's first launch waits for all that runs.
+static void load(const char *call, struct context *context, const struct signature *s) {
+    uint8_t *loaded = &context->loaded[s->operation][s->type][s->op];
+    if (!*loaded) await_context(call, context);
+    *loaded = true;
 }
 
 static ncclResult_t launch(const char *call, struct comm *comm) {
@@ -38,6 +47,7 @@ static ncclResult_t launch(const char *call, struct comm *comm) {
     for (struct call *c = b->calls; c < b->calls + b->n; c++)
         if (c->peer == comm->rank) unmatched += c->signature.operation == SEND ? 1 : -1;
     REQUIRE(unmatched == 0, call, "a send to self and its receive must be in one group");
+    for (struct call *c = b->calls; c < b->calls + b->n; c++) load(call, comm->context, &c->signature);
     b->stream->unlaunched++;
     return begin(call, comm, finish_launch);
 }

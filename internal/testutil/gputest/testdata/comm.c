@@ -1,6 +1,7 @@
 // The life of a communicator: init, split, polling, and its three ends.
 #include "double.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -46,6 +47,7 @@ struct comm *enter(const char *call, ncclComm_t handle) {
     struct comm *comm = object_of(call, COMMUNICATOR, handle);
     REQUIRE(!atomic_exchange(&comm->busy, true), call, "concurrent calls on one communicator");
     lock();
+    counters.calls++;
     REQUIRE(!comm->ended_by, call, "the communicator is used after %s", comm->ended_by);
     REQUIRE(!comm->group || comm->group == this_thread(), call, "wrong thread: another has this communicator in its open group");
     return comm;
@@ -116,6 +118,7 @@ static struct comm *new_comm(struct context *context, bool blocking) {
     comm->blocking = blocking;
     context->communicators++;
     counters.communicators++;
+    counters.started++;
     return comm;
 }
 
@@ -147,8 +150,10 @@ static ncclResult_t init(const char *call, ncclComm_t *out, int size, ncclUnique
     ncclUniqueId whole = id_named(name);
     REQUIRE(memcmp(&id, &whole, sizeof id) == 0, call, "the id is not from ncclGetUniqueId, or was not passed by value");
     REQUIRE(rank >= 0 && rank < size && size <= MAX_RANKS, call, "rank %d of %d, where the double allows %d", rank, size, MAX_RANKS);
+    if (getenv("NCCL_DEBUG")) printf("NCCL INFO rank %d of %d starts\n", rank, size); // and nothing flushes it
     if (fault("init-fails")) {
         leak_group(); // as the real library does
+        *out = new_handle(COMMUNICATOR, new_comm(current(call), false)); // which is the caller's to abort
         last_error = "the double was told to fail";
         return ncclUnhandledCudaError;
     }
@@ -194,6 +199,7 @@ ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t *ou
     require_current(__func__, comm->context, "communicator");
     REQUIRE(!comm->in_flight, __func__, "wrong order: the communicator has unfinished work");
     REQUIRE(color >= NCCL_SPLIT_NOCOLOR, __func__, "the color is %d", color);
+    REQUIRE(color != NCCL_SPLIT_NOCOLOR || !fault("init-fails"), __func__, "a split that fails crashes a rank with no color");
     bool blocking = blocks(__func__, config, comm->blocking);
     if (color != NCCL_SPLIT_NOCOLOR) comm->child = new_comm(comm->context, blocking);
     comm->child_out = out;
@@ -227,6 +233,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
     REQUIRE(comm->finalized || comm->blocking, __func__, "wrong order: without ncclCommFinalize first, it may block");
     while (!finish_work(comm)) nap();
     end(__func__, comm);
+    await_context(__func__, comm->context);
     return ncclSuccess;
 }
 
@@ -235,6 +242,7 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
     ENTER(__func__, handle);
     REQUIRE(!comm->group, __func__, "wrong order: the communicator is in an open group");
     end(__func__, comm);
+    await_context(__func__, comm->context);
     return ncclSuccess;
 }
 

@@ -89,5 +89,6 @@ struct counters counters;
 
 __attribute__((visibility("default"))) void doubleCounters(struct counters *out) {
     LOCKED;
+    counters.calls--;
     *out = counters;
 }

@@ -123,6 +123,15 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+// MIG slices have their own UUIDs, and their GPU's bus id.
+int bus_of(int gpu) { return setting("KOLO_DOUBLE_MIG", 0) ? 0 : gpu; }
+
+CUresult cuDeviceGetPCIBusId(char *text, int n, CUdevice device) {
+    LOCKED;
+    snprintf(text, n, "0000:%02X:00.0", bus_of(context_of(__func__, device)->gpu));
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
     LOCKED;
     context_of(__func__, device);

@@ -22,8 +22,8 @@ _Noreturn void violation(const char *call, const char *format, ...) __attribute_
 
 int lock(void);
 void unlock(int *guard);
-// LOCKED holds the lock to the end of the block.
-#define LOCKED __attribute__((cleanup(unlock))) int guard = lock()
+// LOCKED holds the lock to the end of the block, and counts a call.
+#define LOCKED __attribute__((cleanup(unlock))) int guard = (lock(), counters.calls++)
 // nap lets go of the lock for a moment, and napping returns for how many seconds it has since *start.
 void nap(void);
 double napping(double *start);
@@ -41,6 +41,7 @@ void *object_of(const char *call, enum kind kind, const void *handle); // needs 
 struct counters {
     struct { int64_t calls, bytes; } to_device, to_host, on_device;
     int64_t launches, allocations, streams, events, communicators;
+    int64_t allocated, started, calls, waits;
 };
 extern struct counters counters;
 
@@ -51,7 +52,10 @@ struct context {
     int retained, communicators;
     size_t used;
     struct stream *streams, *default_stream;
+    struct batch *kernels;     // those that are launched and unfinished, in the order of their launch
+    uint8_t loaded[8][16][8]; // by operation, type and op
 };
+int bus_of(int gpu);
 struct context *current(const char *call);
 size_t memory_left(const struct context *context);
 void require_current(const char *call, const struct context *owner, const char *what);
@@ -95,7 +99,7 @@ struct slot {
 };
 struct member {
     atomic_bool present;
-    int gpu;
+    int bus;
     char host[64];
     _Atomic uint64_t splits;
     struct { int color, key; } split[2];
@@ -126,7 +130,7 @@ struct comm {
     atomic_bool busy;
     struct context *context;
     struct fabric fabric;
-    uint64_t name, launched, rounds, splits;
+    uint64_t name, rounds, splits;
     int rank, size;
     bool blocking, finalized;
     const char *ended_by;
@@ -175,11 +179,12 @@ struct call {
 // A batch is one group's calls on one communicator. They all make progress together.
 struct batch {
     struct work work;
+    struct batch *next_kernel;
     struct comm *comm;
     struct stream *stream;
     int n, collectives;
     bool posted, collected;
-    uint64_t turn, round; // among the batches, and among those with collectives
+    uint64_t round; // among the batches with collectives
     struct call calls[];
 };
 bool in_group(void);

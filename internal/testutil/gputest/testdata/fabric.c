@@ -25,7 +25,7 @@ void fabric_join(const char *call, struct fabric *f, uint64_t name, int rank, in
     REQUIRE(agreed == 0 || agreed == size, call, "ranks differ: one counts %d ranks and another %d", size, agreed);
     struct member *me = &f->board->members[rank];
     REQUIRE(!atomic_exchange(&me->present, true), call, "rank %d has joined twice", rank);
-    me->gpu = gpu;
+    me->bus = bus_of(gpu);
     snprintf(me->host, sizeof me->host, "%s", host ? host : "");
     if (++f->board->joined == size) unlink(path);
 }
@@ -35,7 +35,7 @@ bool fabric_complete(const char *call, const struct fabric *f, int rank) {
     if (setting("NCCL_MULTI_RANK_GPU_ENABLE", 0) == 1) return true;
     const struct member *members = f->board->members, *me = &members[rank];
     for (int r = 0; r < f->board->size; r++)
-        REQUIRE(r == rank || members[r].gpu != me->gpu || strcmp(members[r].host, me->host) != 0, call, "ranks %d and %d are both on GPU %d", rank, r, me->gpu);
+        REQUIRE(r == rank || members[r].bus != me->bus || strcmp(members[r].host, me->host) != 0, call, "ranks %d and %d are both on GPU %d", rank, r, me->bus);
     return true;
 }
 

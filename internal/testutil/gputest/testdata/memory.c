@@ -74,6 +74,7 @@ CUresult cuMemAlloc(CUdeviceptr *out, size_t size) {
     *out = b->address = space + space_used;
     space_used += (size / ALIGNMENT + 2) * ALIGNMENT; // with a gap, so that no range runs on into the next block
     context->used += size;
+    counters.allocated++;
     return CUDA_SUCCESS;
 }
 

@@ -84,6 +84,7 @@ static CUresult query(struct mark m) {
 void await_stream(const char *call, struct stream *s) {
     const int patience = setting("KOLO_DOUBLE_PATIENCE", 20);
     struct mark m = end_of(s);
+    counters.waits += !reached(m);
     for (double start = 0; !advance(m);)
         REQUIRE(napping(&start) < patience, call, "blocked for %d s behind work that waits for other ranks, as it would be on a real GPU", patience);
 }
@@ -117,6 +118,7 @@ CUresult cuStreamQuery(CUstream handle) {
 
 CUresult cuStreamSynchronize(CUstream handle) {
     LOCKED;
+    counters.waits++;
     for (struct mark m = end_of(stream_of(__func__, handle)); !advance(m);) nap();
     return CUDA_SUCCESS;
 }
@@ -182,3 +184,18 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     enqueue(stream_of(__func__, stream), &w->work);
     return CUDA_SUCCESS;
 }
+
+// A hold is a kernel of the program's own, which runs until the test lets it go.
+static atomic_bool held;
+
+static bool step_hold(struct work *work) { return !held; }
+
+__attribute__((visibility("default"))) void doubleHold(CUstream stream) {
+    LOCKED;
+    struct work *w = allocate(sizeof *w);
+    w->step = step_hold;
+    held = true;
+    enqueue(stream_of(__func__, stream), w);
+}
+
+__attribute__((visibility("default"))) void doubleLetGo(void) { held = false; }

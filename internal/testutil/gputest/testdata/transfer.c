@@ -160,14 +160,20 @@ static bool step_messages(struct batch *b) {
     return !held_up[0] && !held_up[1];
 }
 
-bool step_batch(struct work *work) {
-    struct batch *b = (struct batch *)work;
-    struct comm *comm = b->comm;
-    if (comm->ended_by) return true;
-    // As in NCCL, a communicator's batches run in the order of their launch, even on different streams.
-    if (fault("remote-error") || b->turn != comm->launched - comm->in_flight) return false;
+static bool run_batch(struct batch *b) {
+    if (fault("remote-error") || fault("stalls")) return false;
+    // Kernels run in the order of their launch, whatever their streams and communicators.
+    for (struct batch *earlier = b->comm->context->kernels; earlier != b; earlier = earlier->next_kernel)
+        if (!earlier->comm->ended_by) return false;
     if (b->collectives && !b->collected) b->collected = step_collectives(b);
-    if (!step_messages(b) || (b->collectives && !b->collected)) return false;
-    comm->in_flight--;
+    return step_messages(b) && (!b->collectives || b->collected);
+}
+
+bool step_batch(struct work *work) {
+    struct batch *b = (struct batch *)work, **link = &b->comm->context->kernels;
+    if (!b->comm->ended_by && !run_batch(b)) return false;
+    while (*link != b) link = &(*link)->next_kernel;
+    *link = b->next_kernel;
+    b->comm->in_flight--;
     return true;
 }

@@ -1,0 +1,109 @@
+package nccl
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/x448/float16"
+
+	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/gpu/cuda"
+	"github.com/kolo-go/kolo/internal/gpu/libnccl"
+)
+
+// scalar returns f as an element of type t, if multiplying by that gives the
+// contract's bits. A 16-bit float's product with another is exact in float32, so
+// it rounds the same either way.
+func scalar(t driver.Type, f float64) (bits uint64, exact bool) {
+	single := math.Float32bits(float32(f))
+	switch t {
+	case driver.Float64:
+		return math.Float64bits(f), true
+	case driver.Float32:
+		return uint64(single), true
+	case driver.BFloat16:
+		return uint64(single >> 16), uint16(single) == 0
+	case driver.Float16:
+		half := float16.Fromfloat32(float32(f))
+		return uint64(half.Bits()), half.Float32() == float32(f)
+	}
+	return 0, false
+}
+
+// scaleBlock is what a Scale is cut by. Before 2.29.7, NCCL can miss the last
+// elements of a lone rank's buffer that is longer than this and no multiple of it.
+const scaleBlock = 16 << 10
+
+// scaleLimit bounds the start of the scaler, which waits for no other rank.
+const scaleLimit = time.Minute
+
+func noFault() error { return nil }
+
+// startScaler returns the communicator of this rank alone, or nil if no world is open.
+func (g *gpu) startScaler() (*comm, error) {
+	g.scaling.Lock()
+	defer g.scaling.Unlock()
+	if g.worlds == 0 || g.scaler != nil && g.scaler.failure() == nil {
+		return g.scaler, nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), scaleLimit)
+	defer cancel()
+	c := g.newComm()
+	g.scaler = c
+	return c, c.run(ctx, noFault, func() error {
+		id, err := g.nccl.NewID()
+		if err != nil {
+			return err
+		}
+		return c.init(id, 0, 1)
+	})
+}
+
+// scale queues a product as a sum over this rank alone, of inputs that NCCL first multiplies. The
+// scaler serves all of the GPU's models, so its job is not given up with a call: it waits for no other rank.
+func (c *comm) scale(owner *comm, stream cuda.Stream, t driver.Type, bits uint64, bufs ...[]byte) error {
+	err := c.run(context.Background(), noFault, func() error {
+		q := libnccl.Queue{Library: c.gpu.nccl, Comm: c.handle}
+		op, err := q.NewPreMulSum(types[t], bits)
+		if err != nil {
+			return err
+		}
+		err = c.enqueue(owner, stream, func(q libnccl.Queue) error {
+			return q.Group(func() (err error) {
+				for _, buf := range bufs {
+					err = cmp.Or(err, eachPart(q, buf, []int{0, len(buf) - len(buf)%scaleBlock, len(buf)}, func(_ int, part []byte) error {
+						return q.AllReduce(pointer(part), len(part)/t.Size(), types[t], op)
+					}))
+				}
+				return err
+			})
+		})
+		if err != nil {
+			return err
+		}
+		return q.DestroyOp(op)
+	})
+	if err != nil {
+		return fmt.Errorf("scaling on %v: %w", c.gpu.Device(), err)
+	}
+	return nil
+}
+
+func (g *gpu) Scale(t driver.Type, buf []byte, f float64) (done bool, err error) {
+	bits, exact := scalar(t, f)
+	if !exact || len(buf) == 0 {
+		return exact, nil
+	}
+	c, err := g.startScaler()
+	if c == nil || err != nil {
+		return false, err
+	}
+	ctx := context.Background()
+	if err := g.inTurn(ctx, noFault, nil, func() error { return c.scale(c, c.stream, t, bits, buf) }); err != nil {
+		return false, err
+	}
+	return true, c.wait(ctx, noFault)
+}
