@@ -133,6 +133,21 @@ func (c *comm) run(ctx context.Context, fault func() error, run func() error) (e
 	return c.failure()
 }
 
+// submit queues work in the turn that settle agrees on: on a stream, or with nil on c's own.
+func (c *comm) submit(ctx context.Context, fault func() error, settle func(*stamp) error, stream *cuda.Stream, work func(libnccl.Queue) error) error {
+	return c.gpu.inTurn(ctx, fault, settle, func() error {
+		return c.run(ctx, fault, func() error { return c.enqueue(*cmp.Or(stream, &c.stream), work) })
+	})
+}
+
+// perform is submit on c's own stream, and then wait.
+func (c *comm) perform(ctx context.Context, fault func() error, settle func(*stamp) error, work func(libnccl.Queue) error) error {
+	if err := c.submit(ctx, fault, settle, nil, work); err != nil {
+		return err
+	}
+	return c.wait(ctx, fault)
+}
+
 // wait returns once the work that has been queued for c is done.
 func (c *comm) wait(ctx context.Context, fault func() error) error {
 	if err := c.failure(); err != nil || c.idle() {
@@ -197,8 +212,8 @@ func (c *comm) init(id libnccl.ID, rank, size int) (err error) {
 	return c.until(c.ready)
 }
 
-// enqueue puts work on a stream, behind all that Kolo has queued on the GPU, and counts it as owner's. It is the GPU's turn.
-func (c *comm) enqueue(owner *comm, stream cuda.Stream, work func(libnccl.Queue) error) error {
+// enqueue puts work on a stream, behind all that Kolo has queued on the GPU. It is the GPU's turn.
+func (c *comm) enqueue(stream cuda.Stream, work func(libnccl.Queue) error) error {
 	g := c.gpu
 	err := g.cuda.StreamWait(stream, g.tail)
 	if err == nil {
@@ -208,8 +223,8 @@ func (c *comm) enqueue(owner *comm, stream cuda.Stream, work func(libnccl.Queue)
 		err = c.until(c.ready)
 	}
 	if err == nil {
-		err = cmp.Or(g.cuda.Record(g.tail, stream), g.cuda.Record(owner.mark, stream))
-		owner.queued.Add(1)
+		err = cmp.Or(g.cuda.Record(g.tail, stream), g.cuda.Record(c.mark, stream))
+		c.queued.Add(1)
 	}
 	return err
 }

@@ -28,17 +28,6 @@ func (c *conn) pair(r route) *comm {
 	return c.pairs[r]
 }
 
-// transfer runs one end of a message.
-func (c *conn) transfer(ctx context.Context, pair *comm, settle func(*stamp) error, work func(libnccl.Queue) error) error {
-	err := c.world.gpu.inTurn(ctx, c.fault, settle, func() error {
-		return pair.run(ctx, c.fault, func() error { return pair.enqueue(pair, pair.stream, work) })
-	})
-	if err != nil {
-		return err
-	}
-	return pair.wait(ctx, c.fault)
-}
-
 func (d device) Send(ctx context.Context, buf []byte, to int) error {
 	c, pair := d.c, d.c.pair(route{d.c.Rank(), to})
 	var id libnccl.ID
@@ -51,7 +40,7 @@ func (d device) Send(ctx context.Context, buf []byte, to int) error {
 	if err != nil || len(buf) == 0 {
 		return err
 	}
-	return c.transfer(ctx, pair, func(s *stamp) error {
+	return pair.perform(ctx, c.fault, func(s *stamp) error {
 		if err := c.signals[sender].Send(ctx, s[:], to); err != nil {
 			return err
 		}
@@ -80,7 +69,7 @@ func (d device) Recv(ctx context.Context, buf []byte, from int) (err error) {
 	if err := c.signals[sender].Recv(ctx, theirs[:], from); err != nil {
 		return err
 	}
-	return c.transfer(ctx, pair, func(s *stamp) error {
+	return pair.perform(ctx, c.fault, func(s *stamp) error {
 		*s = newStamp(max(s.time(), theirs.time()), theirs.nonce())
 		return c.signals[receiver].Send(ctx, s[:], from)
 	}, func(q libnccl.Queue) error { return q.Recv(pointer(buf), len(buf), sender) })

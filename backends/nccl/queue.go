@@ -3,9 +3,7 @@ package nccl
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
-	"time"
 
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/internal/gpu/cuda"
@@ -55,19 +53,12 @@ func (q *queue) End() {
 
 func (q *queue) Wait(ctx context.Context) error { return q.c.collectives.wait(ctx, q.c.fault) }
 
-// onStream returns the collective's stream, once the communicator's thread has begun.
-func (q *queue) onStream() cuda.Stream { return *cmp.Or(q.stream, &q.c.collectives.stream) }
-
 // enqueue queues work in the turn that settle agrees on. Outside Begin and End it also waits for it.
 func (q *queue) enqueue(ctx context.Context, settle func(*stamp) error, work func(libnccl.Queue) error) error {
-	on := q.c.collectives
-	err := q.inTurn(ctx, q.c.fault, settle, func() error {
-		return on.run(ctx, q.c.fault, func() error { return on.enqueue(on, q.onStream(), work) })
-	})
-	if err == nil && q.ctx == nil {
-		err = q.Wait(ctx)
+	if q.ctx == nil {
+		return q.c.collectives.perform(ctx, q.c.fault, settle, work)
 	}
-	return err
+	return q.c.collectives.submit(ctx, q.c.fault, settle, q.stream, work)
 }
 
 // launch queues a collective of NCCL's.
@@ -127,18 +118,11 @@ func (q *queue) Scale(t driver.Type, buf []byte, f float64) (done bool, err erro
 }
 
 func (q *queue) scale(t driver.Type, bits uint64, bufs ...[]byte) error {
-	owner := q.c.collectives
 	scaler, err := q.startScaler()
 	if err != nil {
 		return err
 	}
-	// The wait before a first launch is the owner's, so that it can be given up. Its thread begins here too.
-	return q.inTurn(q.ctx, q.c.fault, nil, func() error {
-		if err := owner.run(q.ctx, q.c.fault, func() error { return owner.launching(libnccl.Scaling(types[t])) }); err != nil {
-			return err
-		}
-		return scaler.scale(owner, q.onStream(), t, bits, bufs...)
-	})
+	return q.enqueue(q.ctx, nil, scaler.scaling(t, bits, bufs...))
 }
 
 func (q *queue) Copy(direction driver.Direction, dst, src [][]byte) error {
@@ -184,36 +168,4 @@ func (q *queue) close() {
 	for _, s := range slices.Backward(q.spare) {
 		s.free()
 	}
-}
-
-var errClosed = errors.New("the model was closed")
-
-// watch keeps an eye on work that nobody waits for, so that a failure ends its kernels, and reaches the other ranks.
-func (c *conn) watch() {
-	on := c.collectives
-	if on.idle() || on.failure() != nil || c.watched.Swap(true) {
-		return
-	}
-	c.watching.Go(func() {
-		for {
-			select {
-			case <-c.closed:
-				return
-			case <-time.After(watchPeriod):
-			}
-			var done bool
-			err := on.run(context.Background(), c.fault, func() (err error) {
-				if done, err = on.done(); !done && err == nil {
-					err = c.fault()
-				}
-				return err
-			})
-			if _, lost := errors.AsType[*driver.PeerError](err); err != nil && !lost {
-				c.Abort(err)
-			}
-			if c.watched.Store(false); err != nil || on.idle() || c.watched.Swap(true) {
-				return
-			}
-		}
-	})
 }

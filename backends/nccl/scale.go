@@ -3,6 +3,7 @@ package nccl
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -10,7 +11,6 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/kolo-go/kolo/distributed/driver"
-	"github.com/kolo-go/kolo/internal/gpu/cuda"
 	"github.com/kolo-go/kolo/internal/gpu/libnccl"
 )
 
@@ -62,34 +62,30 @@ func (g *gpu) startScaler() (*comm, error) {
 	})
 }
 
-// scale queues a product as a sum over this rank alone, of inputs that NCCL first multiplies. The
-// scaler serves all of the GPU's models, so its job is not given up with a call: it waits for no other rank.
-func (c *comm) scale(owner *comm, stream cuda.Stream, t driver.Type, bits uint64, bufs ...[]byte) error {
-	err := c.run(context.Background(), noFault, func() error {
-		q := libnccl.Queue{Library: c.gpu.nccl, Comm: c.handle}
+// scaling returns the work of a product, which is a sum over this rank alone of inputs that NCCL first multiplies.
+// Any thread may do it in the GPU's turn. It leaves no call of the scaler's in progress, as none waits for another rank.
+func (c *comm) scaling(t driver.Type, bits uint64, bufs ...[]byte) func(libnccl.Queue) error {
+	return func(q libnccl.Queue) error {
+		q.Comm = c.handle
 		op, err := q.NewPreMulSum(types[t], bits)
-		if err != nil {
-			return err
-		}
-		err = c.enqueue(owner, stream, func(q libnccl.Queue) error {
-			return q.Group(func() (err error) {
-				for _, buf := range bufs {
-					err = cmp.Or(err, eachPart(q, buf, []int{0, len(buf) - len(buf)%scaleBlock, len(buf)}, func(_ int, part []byte) error {
+		if err == nil {
+			err = q.Group(func() (err error) {
+				for i := 0; i < len(bufs) && err == nil; i++ {
+					n := len(bufs[i])
+					err = eachPart(q, bufs[i], []int{0, n - n%scaleBlock, n}, func(_ int, part []byte) error {
 						return q.AllReduce(pointer(part), len(part)/t.Size(), types[t], op)
-					}))
+					})
 				}
 				return err
 			})
-		})
-		if err != nil {
-			return err
+			err = cmp.Or(poll(nil, c.ready), q.DestroyOp(op), err)
 		}
-		return q.DestroyOp(op)
-	})
-	if err != nil {
-		return fmt.Errorf("scaling on %v: %w", c.gpu.Device(), err)
+		if _, failed := errors.AsType[*libnccl.Error](err); failed {
+			c.abort(err)
+			return fmt.Errorf("scaling on %v: %w", c.gpu.Device(), err)
+		}
+		return err
 	}
-	return nil
 }
 
 func (g *gpu) Scale(t driver.Type, buf []byte, f float64) (done bool, err error) {
@@ -102,8 +98,5 @@ func (g *gpu) Scale(t driver.Type, buf []byte, f float64) (done bool, err error)
 		return false, err
 	}
 	ctx := context.Background()
-	if err := g.inTurn(ctx, noFault, nil, func() error { return c.scale(c, c.stream, t, bits, buf) }); err != nil {
-		return false, err
-	}
-	return true, c.wait(ctx, noFault)
+	return true, c.perform(ctx, noFault, nil, c.scaling(t, bits, buf))
 }

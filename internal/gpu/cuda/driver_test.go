@@ -41,8 +41,8 @@ func TestDriver(t *testing.T) {
 	gpus, err := d.GPUs()
 	require.NoError(t, err)
 	require.Equal(t, []cuda.GPU{
-		{Index: 0, Name: "Test Double 3", UUID: gputest.UUID(3), Memory: 16 << 30},
-		{Index: 1, Name: "Test Double 1", UUID: gputest.UUID(1), Memory: 16 << 30},
+		{Index: 0, Name: "Test Double 3", UUID: gputest.UUID(3), Bus: "0000:03:00.0", Memory: 16 << 30},
+		{Index: 1, Name: "Test Double 1", UUID: gputest.UUID(1), Bus: "0000:01:00.0", Memory: 16 << 30},
 	}, gpus)
 	_, err = d.GPU(2)
 	require.EqualError(t, err, "cuDeviceGet: CUDA_ERROR_INVALID_DEVICE (invalid device ordinal)")

@@ -55,9 +55,6 @@ type Kernel struct {
 	op   Op
 }
 
-// Scaling returns the kernel of an AllReduce whose operation is from [Queue.NewPreMulSum].
-func Scaling(t Type) Kernel { return Kernel{allReduce, t, Average + 1} }
-
 func (q Queue) launch(k Kernel, args ...uintptr) error {
 	if q.Launching != nil {
 		if err := q.Launching(k); err != nil {
@@ -77,7 +74,7 @@ func (q Queue) Group(f func() error) error {
 
 // AllReduce reduces buf in place.
 func (q Queue) AllReduce(buf cuda.Pointer, n int, t Type, op Op) error {
-	return q.launch(Kernel{allReduce, t, min(op, Average+1)}, uintptr(buf), uintptr(buf), uintptr(n), uintptr(t), uintptr(op))
+	return q.launch(Kernel{allReduce, t, op}, uintptr(buf), uintptr(buf), uintptr(n), uintptr(t), uintptr(op))
 }
 
 // Reduce reduces src into root's dst. The others' dst is unused.

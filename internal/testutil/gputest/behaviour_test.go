@@ -82,7 +82,9 @@ func memory(r *rank) {
 	ok(r.CopyOnDevice(p, upload[byte](r, 5), 1, r.q.Stream))
 	equal(download[byte](r, p, 3), []byte{5, 7, 7})
 	ok(r.Free(p))
-	equal(must(gputest.Count()), gputest.Counters{
+	counted := must(gputest.Count())
+	equal(counted, gputest.Counters{
+		Allocated: 2, Calls: 18, Waits: 5,
 		ToDevice: gputest.Copies{Calls: 1, Bytes: 1}, ToHost: gputest.Copies{Calls: 2, Bytes: 7}, OnDevice: gputest.Copies{Calls: 1, Bytes: 1},
 		Allocations: 1, Streams: 1,
 	})
