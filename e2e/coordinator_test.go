@@ -1,8 +1,11 @@
 package e2e_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -15,6 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kolo-go/kolo/distributed"
+	"github.com/kolo-go/kolo/distributed/elastic"
 	"github.com/kolo-go/kolo/internal/job/membership"
 	"github.com/kolo-go/kolo/internal/testutil/binary"
 	"github.com/kolo-go/kolo/internal/testutil/tcptest"
@@ -186,15 +191,67 @@ func TestASpareTakesTheRankOfAFrozenWorkerThatThenComesBack(t *testing.T) {
 	j.finish(append(slices.Delete(workers, victim, victim+1), coordinator)...)
 }
 
+// A frozen process has heartbeats unread, so its death resets its session.
+func TestKillsOfMostWorkersAreSeen(t *testing.T) {
+	t.Parallel()
+	j := onLoopback(t)
+	coordinator, workers := j.coordinator(1, 4), j.counters(4)
+	j.await(0, "on 4 ranks")
+	for _, w := range workers[1:] {
+		require.NoError(t, w.Process.Signal(syscall.SIGSTOP))
+	}
+	time.Sleep(1500 * time.Millisecond)
+	mark := j.mark()
+	for _, w := range workers[1:] {
+		w.kill()
+	}
+	j.await(mark, "on 1 ranks")
+	j.finish(workers[0], coordinator)
+}
+
+func TestAWorkerWhoseRunHasFailedIsNotAwaited(t *testing.T) {
+	t.Parallel()
+	j := onLoopback(t)
+	coordinator, worker := j.coordinator(1, 2), j.counters(1)[0]
+	j.await(0, "committed")
+	state, err := elastic.NewState(elastic.Value("step", new(0)), elastic.Value("done", new(false)))
+	require.NoError(t, err)
+	for range 2 { // the second Run is a new worker's
+		require.ErrorIs(t, elastic.Run(t.Context(), state, func(context.Context, distributed.ComputationModel) error { return os.ErrInvalid },
+			elastic.WithModelOptions(distributed.WithCoordinator(j.addr), distributed.WithSecret(j.secret))), os.ErrInvalid)
+		j.await(j.mark(), "on 1 ranks")
+	}
+	j.finish(worker, coordinator)
+}
+
+// earlyWorker returns a job that has no coordinator yet, and a worker that has begun to look for one.
+func earlyWorker(t *testing.T) (*coordinated, task) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	j := newCoordinated(t, l.Addr().String())
+	worker := j.counters(1)[0]
+	conn, err := l.Accept()
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(conn.Close(), l.Close()))
+	return j, worker
+}
+
+func TestSIGTERMEndsAWorkerThatWaitsForItsCoordinator(t *testing.T) {
+	t.Parallel()
+	_, worker := earlyWorker(t)
+	require.NoError(t, worker.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, worker.wait())
+}
+
 func TestACoordinatorSaysWhyAJobIsOver(t *testing.T) {
 	t.Parallel()
 	t.Run("too few", func(t *testing.T) {
 		t.Parallel()
-		j := onLoopback(t)
-		coordinator, worker := j.coordinator(2, 2, "--elastic-timeout=0.5"), j.counters(1)[0]
+		j, worker := earlyWorker(t)
+		coordinator := j.coordinator(2, 2, "--elastic-timeout=3")
 		require.EqualError(t, coordinator.wait(), "exit status 1")
 		require.EqualError(t, worker.wait(), "exit status 1")
-		const why = "the job was given up: for the elastic timeout of 500ms, it has 1 of at least 2 workers"
+		const why = "the job was given up: for the elastic timeout of 3s, it has 1 of at least 2 workers"
 		assert.ElementsMatch(t, []string{"kolo: " + why, "kolo: elastic: Run: kolo: Init: " + why}, j.matching(0, "kolo: "))
 	})
 	t.Run("all dead", func(t *testing.T) {

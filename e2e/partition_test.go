@@ -80,7 +80,9 @@ func TestABrokenPathCostsOneWorker(t *testing.T) {
 
 		// The scheduler starts it again, and it stalls the job no more.
 		tasks[lost] = j.start(c.Hosts[lost].Command(j.counter()...))
-		j.awaitStatus(func(s *membership.Status) bool { return len(s.Workers) == 4 && strings.HasPrefix(s.Workers[3].State, "held back") })
+		j.awaitStatus(func(s *membership.Status) bool {
+			return len(s.Workers) == 4 && strings.HasPrefix(s.Workers[3].State, "held back")
+		})
 		j.await(j.mark(), "on 3 ranks")
 		j.finish(tasks["a"], tasks["b"], tasks["c"], tasks["d"], tasks["coordinator"])
 		sever(t, a, verdict)

@@ -96,7 +96,9 @@ func (s *session) start(ctx context.Context, args []string, opts []distributed.O
 		err = fmt.Errorf("%w: the mpi engine cannot recover, so it does not run under --max-respawns or a coordinator", distributed.ErrUnsupported)
 	}
 	if err != nil {
-		_ = rejoin.NewLauncher(opts...).GiveUp(ctx, err) // a respawned rank would have the same arguments
+		if w != nil && !w.Coordinated { // a respawned rank would have the same arguments
+			_ = w.GiveUp(ctx, err.Error())
+		}
 		return nil, err
 	}
 	opts = slices.Clip(opts)

@@ -80,10 +80,11 @@ func Run(ctx context.Context, s *State, f Func, opts ...Option) error {
 	if r.membership == nil {
 		r.membership = rejoin.NewLauncher(c.Model...)
 	}
-	defer r.membership.HeedSIGTERM()()
+	end := r.membership.Attend()
 	s.run = r
 	defer func() { s.run = nil }()
 	err := rejoin.Loop{Join: r.join, Run: r.generation, Retry: r.retry, Leave: r.reset}.Do(ctx)
+	defer end(err)
 	return cmp.Or(err, wrap("Run", r.membership.Leave(err)))
 }
 

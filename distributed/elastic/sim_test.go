@@ -218,6 +218,6 @@ func (c *mortal) end(received []byte, err error) error {
 	return &distributed.PeerError{Rank: c.fate.victims[0], Err: errors.New("it died")}
 }
 
-func (w *worker) HeedSIGTERM() func() { return func() {} }
+func (w *worker) Attend() func(error) { return func(error) {} }
 
 func (w *worker) Part(context.Context, distributed.ComputationModel) error { return nil }

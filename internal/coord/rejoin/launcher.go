@@ -138,12 +138,12 @@ func (l *Launcher) Part(ctx context.Context, world distributed.ComputationModel)
 	})
 }
 
-// HeedSIGTERM makes that signal ask for the removal of a coordinator's worker, until stop is
-// called. Under Kolo's launcher the signal stops the whole job, and is left alone.
-func (l *Launcher) HeedSIGTERM() (stop func()) {
+// Attend covers one run of a coordinator's worker. Until end is called, SIGTERM asks for the worker's removal, and a run that
+// ends in an error takes it out of the job. Kolo's launcher needs neither: there the signal stops the job, and it sees workers exit.
+func (l *Launcher) Attend() (end func(error)) {
 	w, _ := backend.WorkerOf(l.opts) // Init reports the error
 	if !l.recovers || w == nil || !w.Coordinated {
-		return func() {}
+		return func(error) {}
 	}
 	signals, stopped := make(chan os.Signal, 1), make(chan struct{})
 	signal.Notify(signals, syscall.SIGTERM)
@@ -154,9 +154,11 @@ func (l *Launcher) HeedSIGTERM() (stop func()) {
 		case <-stopped:
 		}
 	}()
-	return func() {
+	return func(err error) {
 		signal.Stop(signals)
-		close(stopped)
+		if close(stopped); err != nil {
+			w.Retire()
+		}
 	}
 }
 

@@ -65,7 +65,7 @@ type Membership interface {
 	Synced()
 	Pending() Change
 	Part(ctx context.Context, world distributed.ComputationModel) error
-	HeedSIGTERM() (stop func())
+	Attend() (end func(error))
 	Finish(ctx context.Context) (done bool, err error)
 	GiveUp(ctx context.Context, cause error) error
 }

@@ -42,8 +42,13 @@ func (w *Worker) connect(ctx context.Context, cfg driver.Config) error {
 		ctx, cancel = context.WithTimeout(ctx, cfg.StartTimeout)
 		defer cancel()
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(w.life, cancel)()
 	conn, err := w.dial(ctx, rendezvous.IsFinal)
 	switch refused, ok := errors.AsType[*rendezvous.RefusedError](err); {
+	case err != nil && w.hasParted():
+		return ErrRemoved
 	case ok:
 		return w.refusal(refused.Why)
 	case err != nil && w.Coordinated:
@@ -89,8 +94,12 @@ func (w *Worker) begin(conn *wire.Conn) (session *wire.Session[view, message]) {
 		if w.Coordinated {
 			timeout = min(max(w.cfg.PeerTimeout, shortestLimit), longestSilence)
 		}
+		greeting := w.greeting()
+		_ = conn.SetWriteDeadline(time.Now().Add(longestSilence)) // the session finds a broken connection
+		_ = wire.Write(conn, greeting[0])
+		_ = conn.SetWriteDeadline(time.Time{})
 		session = wire.NewSession[view, message](conn, timeout)
-		for _, m := range w.greeting() {
+		for _, m := range greeting[1:] {
 			session.Send(m)
 		}
 		w.session, w.offline = session, nil
@@ -110,7 +119,9 @@ func (w *Worker) greeting() []message {
 // keep holds a session for as long as the job wants the worker: one with a launcher, or one with each coordinator in turn.
 func (w *Worker) keep(session *wire.Session[view, message]) {
 	for {
+		cut := w.tieLifeline()
 		err := w.listen(session)
+		cut(err != nil && w.life.Err() == nil)
 		if err == nil && w.Coordinated {
 			w.send(message{Op: opGone})
 		}
@@ -130,6 +141,31 @@ func (w *Worker) keep(session *wire.Session[view, message]) {
 			return
 		}
 		session = w.begin(conn)
+	}
+}
+
+// tieLifeline connects to the coordinator a second time, in the background. See [Server.holdLifeline].
+func (w *Worker) tieLifeline() (cut func(livesOn bool)) {
+	if !w.Coordinated {
+		return func(bool) {}
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	tied := make(chan *wire.Conn, 1)
+	go func() {
+		defer close(tied)
+		if conn, err := w.try(ctx); err == nil { // without it, fewer deaths are seen
+			_ = wire.Write(conn, message{Op: opLifeline, Hello: hello{ID: w.id}})
+			tied <- conn
+		}
+	}()
+	return func(livesOn bool) {
+		cancel()
+		if conn := <-tied; conn != nil {
+			if livesOn {
+				_, _ = conn.Write([]byte{0})
+			}
+			_ = conn.Close()
+		}
 	}
 }
 

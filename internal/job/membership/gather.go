@@ -28,10 +28,6 @@ func (s *state) gather() {
 			return
 		}
 	}
-	if len(came) == 0 && s.history.Job == 0 {
-		s.lack = ""
-		return
-	}
 	for s.evict(came) {
 		came = slices.DeleteFunc(came, func(w *worker) bool { return w.ended })
 	}
@@ -42,14 +38,14 @@ func (s *state) gather() {
 	chosen, short := s.quorum(chosen, rest)
 	switch {
 	case short != nil:
-		s.want(fmt.Sprintf("%d workers of round %d have come, and %d are out of reach and may have gone on without them",
-			short.present, short.Round, short.absent))
+		s.lack = fmt.Sprintf("%d workers of round %d have come, and %d are out of reach and may have gone on without them",
+			short.present, short.Round, short.absent)
 	case ranks < s.Min && s.mode == env.Respawn:
-		s.want(s.emptySeats(came))
+		s.lack = s.emptySeats(came)
 	case ranks < s.Min:
-		s.want(fmt.Sprintf("it has %d of at least %d workers", ranks, s.Min))
+		s.lack = fmt.Sprintf("it has %d of at least %d workers", ranks, s.Min)
 	case ranks == 1 && chosen[0].removed:
-		s.want("its last worker is leaving, and no other has come to take the state")
+		s.lack = "its last worker is leaving, and no other has come to take the state"
 	case s.history.Job == 0 && (s.lack != lastCall || s.lacking < patience):
 		if s.lack != lastCall {
 			s.lack, s.lacking = lastCall, 0
@@ -82,14 +78,6 @@ func (s *state) emptySeats(came []*worker) string {
 	}
 	return "it lacks " + mismatch.Ranks(groups.Of(empty...)) +
 		mismatch.When(crowded != nil, ", and has several processes for "+mismatch.Ranks(groups.Of(crowded...)))
-}
-
-// want notes why the job waits, and reports the first reason that lasts.
-func (s *state) want(lack string) {
-	if s.lack = lack; !s.short && !s.finished && s.lacking >= briefPatience {
-		s.short = true
-		s.note("the job waits: %s", lack)
-	}
 }
 
 // keeper returns the leaving worker that must first hand the state on, as no staying one has it, or nil.

@@ -21,7 +21,8 @@ type roster struct {
 // known to have started, and of each round since, which may have started unseen. Any two quorums of a roster
 // share a worker, which is in one world at a time and tells the later round of the earlier.
 type history struct {
-	Job   int64    // the coordinator that held its first round, or 0 before that
+	Job   int64 // the coordinator that held its first round, or 0 before that
+	Kind  kind
 	Base  roster   // the latest round whose world is known to have started
 	Tried []roster // the later rounds, in order
 	Gone  []int    // those of their workers that are known to have ended
@@ -116,7 +117,7 @@ func (h *history) merge(other *history, alive func(id int) bool) bool {
 		changed = !slices.Contains(h.Gone, id) && !alive(id) && h.bury(id) || changed
 	}
 	changed = changed || h.Done == 0 && other.Done != 0
-	h.Job, h.Done = cmp.Or(h.Job, other.Job), cmp.Or(h.Done, other.Done)
+	h.Job, h.Kind, h.Done = cmp.Or(h.Job, other.Job), cmp.Or(h.Kind, other.Kind), cmp.Or(h.Done, other.Done)
 	return changed
 }
 

@@ -46,9 +46,7 @@ func (m *Member) Part(exchange func(leaving bool) ([]bool, error)) error {
 		}
 	}
 	if leaving { // after an error too, as others may have heard
-		w.update(func() { w.parted = true })
-		w.send(message{Op: opGone})
-		w.Close()
+		w.part()
 	}
 	return err
 }

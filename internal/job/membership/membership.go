@@ -86,15 +86,16 @@ type Assignment struct {
 type op uint8
 
 const (
-	opHello   op = iota // the first message of a session
-	opEnter             // a call: it waits for the next round
-	opVote              // a call: it is done with Generation
-	opQuit              // it withdraws its call and leaves its generation, because of Why
-	opOverdue           // it has waited for the start timeout, which is Why
-	opGiveUp            // the job cannot recover, because of Why
-	opLeave             // it is to be removed
-	opGone              // it will never come back
-	opStatus            // in place of opHello, from a process that only asks a coordinator
+	opHello    op = iota // the first message of a connection, before its session begins
+	opEnter              // a call: it waits for the next round
+	opVote               // a call: it is done with Generation
+	opQuit               // it withdraws its call and leaves its generation, because of Why
+	opOverdue            // it has waited for the start timeout, which is Why
+	opGiveUp             // the job cannot recover, because of Why
+	opLeave              // it is to be removed
+	opGone               // it will never come back
+	opLifeline           // in place of opHello, on a connection that then stays silent
+	opStatus             // in place of opHello, from a process that only asks a coordinator
 )
 
 // message is what a worker sends.
@@ -115,13 +116,32 @@ type sightings struct {
 	Died, Unreachable []int // ranks
 }
 
+// kind is what all the workers of a coordinator's job must have in common.
+type kind struct {
+	Mode           env.Mode
+	Check, Encrypt bool
+}
+
+// difference returns why a worker of this kind cannot join a job of another, or "".
+func (k kind) difference(job kind) string {
+	switch {
+	case k.Mode != job.Mode:
+		return "rabit's workers and elastic ones cannot share a job"
+	case k.Check != job.Check:
+		return "its KOLO_CHECK differs from that of the job's other workers"
+	case k.Encrypt != job.Encrypt:
+		return "its KOLO_ENCRYPT differs from that of the job's other workers"
+	}
+	return ""
+}
+
 type hello struct {
 	ID, Attempt int
 	PeerTimeout time.Duration // the silence after which it counts as stuck
 
 	// The rest is for a coordinator.
 	Coordinated       bool
-	Mode              env.Mode
+	Kind              kind
 	Seat, Size        int // in Respawn mode, the rank that it must have, and the world's size or 0
 	Host              string
 	PID               int

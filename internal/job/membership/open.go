@@ -38,6 +38,8 @@ type open struct {
 
 	lack      string        // why no round can be held, although no member is awaited
 	lacking   time.Duration // for how long
+	lastLack  string        // as it was at the last tick
+	unchanged time.Duration // for how long
 	strangers []*worker     // members of an older job than the one that began here
 	elder     history       // theirs
 	bars      []bar
@@ -51,7 +53,7 @@ func newOpenState(size Size, self int64, serial uint64) state {
 // welcome returns the worker that has come to a coordinator, or why it cannot take part.
 func (s *state) welcome(h hello) (_ *worker, refusal string) {
 	w := &worker{
-		id: h.ID, seat: h.Seat, host: h.Host, pid: h.PID, loopback: h.Loopback, started: true, attached: true,
+		id: h.ID, seat: h.Seat, kind: h.Kind, host: h.Host, pid: h.PID, loopback: h.Loopback, started: true, attached: true,
 		empty: h.Empty, removed: h.Leaving, claim: h.Assignment.Since, view: view{Assignment: h.Assignment},
 	}
 	told := cmp.Or(h.History, &history{})
@@ -67,9 +69,14 @@ func (s *state) welcome(h hello) (_ *worker, refusal string) {
 	case foreign:
 		told = &history{}
 	}
-	s.mode, s.limits.Collective = h.Mode, h.CollectiveTimeout
+	s.mode, s.limits.Collective = h.Kind.Mode, h.CollectiveTimeout
 	if s.history.Job == 0 && told.Job != 0 {
 		s.note("a job is under way, in round %d with %d workers", told.latest().Round, len(told.latest().IDs))
+		for _, early := range slices.Clone(s.workers) {
+			if why := early.kind.difference(told.Kind); why != "" {
+				s.end(early, why, true)
+			}
+		}
 	}
 	if old := s.find(w.id); old != nil {
 		s.forget(old)
@@ -88,10 +95,17 @@ func (s *state) welcome(h hello) (_ *worker, refusal string) {
 
 // misfit returns why a worker does not suit the job, or "".
 func (s *state) misfit(h hello) string {
-	switch {
-	case s.mode != env.Fixed && h.Mode != s.mode && (len(s.workers) > 0 || s.history.Job != 0):
-		return "rabit's workers and elastic ones cannot share a job"
-	case h.Mode != env.Respawn:
+	job := s.history.Kind
+	if h.History != nil {
+		job = cmp.Or(job, h.History.Kind)
+	}
+	if len(s.workers) > 0 {
+		job = cmp.Or(job, s.workers[0].kind)
+	}
+	switch why := h.Kind.difference(cmp.Or(job, h.Kind)); {
+	case why != "":
+		return why
+	case h.Kind.Mode != env.Respawn:
 		return ""
 	case s.Min != s.Max:
 		return fmt.Sprintf("rabit's world has a fixed size, but the coordinator has --min-np %d and --max-np %d", s.Min, s.Max)
@@ -148,6 +162,7 @@ func (s *state) adopt(r roster) {
 func (s *state) hungUp(w *worker, died bool) {
 	w.attached, w.waiting, w.voted = false, false, false
 	s.strangers = slices.DeleteFunc(s.strangers, func(other *worker) bool { return other == w })
+	died = died || slices.Contains(s.history.Gone, w.id)
 	if now := s.find(w.id); died && (now == nil || now == w) {
 		s.changed = s.history.bury(w.id) || s.changed
 	}
@@ -161,6 +176,14 @@ func (s *state) hungUp(w *worker, died bool) {
 		s.part(w, "it died, or exited before the work was done")
 	default:
 		s.leave(w, "its connection to the coordinator ended", true)
+	}
+}
+
+// died takes in that a worker's lifeline has ended as it does with the process.
+func (s *state) died(id int) {
+	s.changed = s.history.bury(id) || s.changed
+	if w := s.find(id); w != nil && !w.attached {
+		s.hungUp(w, true)
 	}
 }
 
@@ -205,6 +228,11 @@ func (s *state) age(d time.Duration) {
 	for i := range s.bars {
 		s.bars[i].left -= d
 	}
+	if s.unchanged += d; s.lack != s.lastLack {
+		s.lastLack, s.unchanged = s.lack, 0
+	} else if s.unchanged == briefPatience && s.lack != "" && s.lack != lastCall && !s.finished {
+		s.note("the job waits: %s", s.lack)
+	}
 	if s.lacking += d; s.lack == "" {
 		s.lacking = 0
 	}
@@ -223,7 +251,7 @@ func (s *state) age(d time.Duration) {
 
 // record adds the round that has just completed to the history.
 func (s *state) record() {
-	s.history.Job = cmp.Or(s.history.Job, s.self)
+	s.history.Job, s.history.Kind = cmp.Or(s.history.Job, s.self), s.members[0].kind
 	s.history.add(roster{s.generation, s.rounds, s.self, ids(s.members)})
 	s.publish()
 	members := setOf(ids(s.members))

@@ -17,8 +17,8 @@ func newCoordinator(least, most int) *state {
 
 // come has a worker connect to a coordinator and enter a round.
 func (s *state) come(h hello) (w *worker, refusal string) {
-	if h.Coordinated = true; h.Mode == env.Fixed {
-		h.Mode = env.Elastic
+	if h.Coordinated = true; h.Kind.Mode == env.Fixed {
+		h.Kind.Mode = env.Elastic
 	}
 	if w, refusal = s.attach(h); w != nil {
 		s.hear(w, message{Op: opEnter, Call: 1, Generation: h.Assignment.Generation, Empty: h.Empty})
@@ -40,20 +40,40 @@ func veteran(job int64, id, size int) hello {
 	for id := range size {
 		r.IDs = append(r.IDs, id)
 	}
-	return hello{ID: id, History: &history{Job: job, Base: r}, Assignment: Assignment{Generation: 77, Rank: id, Size: size, Round: 1, Since: 1}}
+	return hello{ID: id, History: &history{Job: job, Kind: kind{Mode: env.Elastic}, Base: r}, Assignment: Assignment{Generation: 77, Rank: id, Size: size, Round: 1, Since: 1}}
 }
 
 func TestAWorkerThatDoesNotSuitTheJobIsToldWhy(t *testing.T) {
 	refusal := func(s *state, h hello) string { _, why := s.come(h); return why }
-	assert.Contains(t, refusal(newCoordinator(2, 3), hello{Mode: env.Respawn}), "--min-np 2 and --max-np 3")
+	assert.Contains(t, refusal(newCoordinator(2, 3), hello{Kind: kind{Mode: env.Respawn}}), "--min-np 2 and --max-np 3")
 	s := newCoordinator(3, 3)
-	assert.Contains(t, refusal(s, hello{Mode: env.Respawn, Size: 4}), "started 4 ranks")
-	assert.Contains(t, refusal(s, hello{Mode: env.Respawn, Seat: 3}), "its rank is 3")
-	assert.Empty(t, refusal(s, hello{ID: 1, Mode: env.Respawn}))
-	assert.Empty(t, refusal(s, hello{ID: 2, Mode: env.Respawn}))
+	assert.Contains(t, refusal(s, hello{Kind: kind{Mode: env.Respawn}, Size: 4}), "started 4 ranks")
+	assert.Contains(t, refusal(s, hello{Kind: kind{Mode: env.Respawn}, Seat: 3}), "its rank is 3")
+	assert.Empty(t, refusal(s, hello{ID: 1, Kind: kind{Mode: env.Respawn}}))
+	assert.Empty(t, refusal(s, hello{ID: 2, Kind: kind{Mode: env.Respawn}}))
 	assert.Equal(t, "waiting: it lacks ranks 1, 2, and has several processes for rank 0", s.status().State)
 	assert.Contains(t, refusal(s, hello{ID: 3}), "cannot share a job")
 	assert.Contains(t, refusal(newState(env.Elastic, 1, 1), hello{}), "takes a launcher for a coordinator")
+}
+
+func TestAStrayWorkerCannotHarmAJob(t *testing.T) {
+	s, checked := newCoordinator(1, 3), kind{Mode: env.Elastic, Check: true}
+	early, _ := s.come(hello{ID: 7, Kind: checked})
+	_, refusal := s.come(veteran(99, 0, 2))
+	assert.Empty(t, refusal)
+	assert.Contains(t, early.view.Refused, "KOLO_CHECK differs")
+	_, refusal = s.come(hello{ID: 8, Kind: kind{Mode: env.Elastic, Encrypt: true}})
+	assert.Contains(t, refusal, "KOLO_ENCRYPT differs")
+
+	stray, _ := s.come(hello{ID: 9})
+	s.hear(stray, message{Op: opGiveUp, Why: "a bad argument"})
+	assert.Empty(t, s.cause)
+}
+
+func TestACoordinatorThatNobodyComesToGivesUp(t *testing.T) {
+	s := newCoordinator(1, 1)
+	s.wait(time.Minute + time.Second)
+	assert.Contains(t, s.cause, "it has 0 of at least 1 workers")
 }
 
 func TestAJobGivesWayOnlyToAQuorumOfAnOlderOne(t *testing.T) {

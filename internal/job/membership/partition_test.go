@@ -409,7 +409,7 @@ func TestNoTwoWorldsCommitAndAQuorumGoesOn(t *testing.T) {
 		}
 	}
 	t.Log(counts)
-	for outcome, least := range map[string]int{"went on": 4000, "no quorum": 500, "interim worlds": 5, "later jobs": 5, "came back stale": 100} {
+	for outcome, least := range map[string]int{"went on": 4000, "no quorum": 500, "interim worlds": 5, "later jobs": 5, "came back stale": 100, "parted": 100} {
 		assert.Greater(t, counts[outcome], least, outcome)
 	}
 }

@@ -39,6 +39,7 @@ type seat struct {
 	p           *proc
 	begun, done int
 	left        bool
+	leaving     bool // as it told the others
 	offer       commit
 	changes     map[int]bool // by collective
 	stalled     int
@@ -176,7 +177,7 @@ func (c *cluster) work(p *proc) {
 		if s.done == 0 && p.side != w.by.side {
 			return
 		}
-		s.begun++
+		s.begun, s.leaving = s.begun+1, p.leaving
 		s.stalled, s.changes[s.begun] = 0, p.member.Pending() != 0 && (p.Mode == env.Elastic || p.doomed())
 		if s.offer = offerOf(s, p); s.begun == 2 {
 			_, superseded := c.commits[jobStep{w.job, s.offer.step + 1}]
@@ -192,6 +193,8 @@ func (c *cluster) work(p *proc) {
 		lost = lost || w.met && (far && s.stalled >= silence || !far && (other.p.dead || other.left))
 	}
 	switch {
+	case lost && s.leaving && s.begun > 2 && s.begun%2 == 0: // the others may have heard that it leaves
+		p.exit(true)
 	case lost && (!complete || s.begun > 1 && !w.ends(s) && c.IntN(2) == 0):
 		c.fail(p)
 	case complete:
@@ -262,7 +265,28 @@ func (c *cluster) finishCall(p *proc) {
 		if c.goal > 0 && at.step >= c.goal {
 			p.ask(opVote)
 		} else if slices.ContainsFunc(w.members, func(other *seat) bool { return other.changes[s.done] }) {
-			p.ask(opEnter)
+			c.part(p)
 		}
 	}
+}
+
+// part ends a generation at a commit, where the members tell each other who leaves. One may fail to hear it.
+func (c *cluster) part(p *proc) {
+	w, own := p.world, p.seat
+	leaving := p.leaving
+	p.leaving = own.leaving
+	_ = p.member.Part(func(bool) (all []bool, err error) {
+		for _, s := range w.members {
+			if all = append(all, s.leaving); s.done < own.done && (s.left || !s.leaving && c.IntN(20) == 0) {
+				return nil, io.EOF
+			}
+		}
+		return all, nil
+	})
+	if p.leaving = leaving; p.parted {
+		c.counts["parted"]++
+		p.exit(c.IntN(2) == 0)
+		return
+	}
+	p.ask(opEnter)
 }

@@ -170,15 +170,20 @@ func (s *Server) run() {
 	}
 }
 
-// serve holds the session that a worker keeps for as long as it lives.
+// serve holds a connection that a worker keeps for as long as it lives.
 func (s *Server) serve(conn *wire.Conn) {
+	stop := context.AfterFunc(s.Context(), func() { _ = conn.Close() })
+	m, err := wire.Read[message](conn)
+	if err == nil && m.Op == opLifeline {
+		s.holdLifeline(conn, m.Hello.ID)
+	}
+	if !stop() || err != nil || m.Op == opLifeline {
+		_ = conn.Close()
+		return
+	}
 	peer := wire.NewSession[message, view](conn, 0)
 	defer peer.Close()
 	defer context.AfterFunc(s.Context(), peer.Close)()
-	m, err := peer.Receive()
-	if err != nil {
-		return
-	}
 	if m.Op == opStatus {
 		peer.Send(s.status())
 		return
@@ -207,6 +212,18 @@ func (s *Server) serve(conn *wire.Conn) {
 			delete(s.sessions, w)
 			// A process that dies closes its sockets. A reset proves nothing, as a firewall or a closed socket sends one too.
 			s.state.detach(w, err == nil || errors.Is(err, io.EOF) && !errors.Is(err, wire.ErrGoodbye))
+		})
+	}
+}
+
+// holdLifeline waits for the end of a connection on which nothing is sent. The kernel resets a dead process's
+// session if that has a heartbeat unread, but it closes this one. A worker that lives on first sends a byte.
+func (s *Server) holdLifeline(conn *wire.Conn, id int) {
+	if n, err := conn.Read(make([]byte, 1)); n == 0 && errors.Is(err, io.EOF) {
+		s.step(func() {
+			if s.state.open != nil {
+				s.state.died(id)
+			}
 		})
 	}
 }

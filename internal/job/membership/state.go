@@ -74,6 +74,7 @@ type worker struct {
 	stale    bool          // it has missed a world
 	stranger bool          // its job is another
 	away     time.Duration // for which it has had no session, or has been a stranger
+	kind     kind
 	pid      int
 	loopback bool
 }
@@ -312,7 +313,11 @@ func (s *state) hear(w *worker, m message) {
 	case opOverdue:
 		s.overdue(m.Why)
 	case opGiveUp:
-		s.giveUp(m.Why)
+		if s.open == nil || w.since > 0 {
+			s.giveUp(m.Why)
+		} else { // anybody may come to a coordinator
+			s.end(w, m.Why, true)
+		}
 	case opLeave:
 		s.remove(w.id)
 	}

@@ -38,10 +38,10 @@ func Ask(ctx context.Context, addr, secret string) (*Status, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the coordinator at %s is not reachable: %w", addr, err)
 	}
+	_ = wire.Write(conn, message{Op: opStatus}) // the session finds a broken connection
 	session := wire.NewSession[view, message](conn, 0)
 	defer session.End(net.ErrClosed)
 	defer context.AfterFunc(ctx, func() { session.End(ctx.Err()) })()
-	session.Send(message{Op: opStatus})
 	v, err := session.Receive()
 	if err == nil && v.Status == nil {
 		err = errors.New("it is a launcher")
@@ -70,8 +70,6 @@ func (s *state) status() *Status {
 		status.State = "finished"
 	case s.lack != "":
 		status.State = "waiting: " + s.lack
-	case s.rounds == 0:
-		status.State = "waiting: no worker has come"
 	case s.any(func(w *worker) bool { return w.since > 0 && w.waiting }):
 		status.State = "regrouping"
 	}

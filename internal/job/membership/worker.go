@@ -41,6 +41,7 @@ type Worker struct {
 	// for the workers of the first round.
 	Empty atomic.Bool
 
+	retired atomic.Bool
 	id      int
 	turn    chan struct{} // holds a token during a call
 	calls   uint64
@@ -58,7 +59,7 @@ type Worker struct {
 	worked  bool      // it has had a world that was no interim one
 	missed  bool      // and then a world has started without it
 	leaving bool
-	parted  bool          // see [Member.Part]
+	parted  bool
 	lost    error         // what ended the connection to a launcher
 	offline error         // why there is none to a coordinator
 	changed chan struct{} // closes at the next change of any of these
@@ -78,7 +79,12 @@ var selves sync.Map // by env.Launch, as text because a Job cannot be compared
 
 // Self returns the worker that this process is in a job.
 func Self(l env.Launch) *Worker {
-	w, _ := selves.LoadOrStore(fmt.Sprintf("%#v", l), NewWorker(l))
+	key := fmt.Sprintf("%#v", l)
+	w, _ := selves.LoadOrStore(key, NewWorker(l))
+	if w.(*Worker).retired.Load() {
+		selves.CompareAndDelete(key, w)
+		return Self(l)
+	}
 	return w.(*Worker)
 }
 
@@ -93,8 +99,32 @@ func (w *Worker) TakeSeat(rank, size int) {
 
 // Leave asks for this worker to be removed from an elastic job. [Member.Pending] says so at once.
 func (w *Worker) Leave() {
-	w.update(func() { w.leaving = true })
-	w.send(message{Op: opLeave})
+	var newcomer bool
+	w.update(func() { w.leaving, newcomer = true, w.view.Assignment.Generation == 0 })
+	if newcomer { // it has nothing to hand on
+		w.part()
+	} else {
+		w.send(message{Op: opLeave})
+	}
+}
+
+// part leaves a coordinator's job for good. All calls then return [ErrRemoved].
+func (w *Worker) part() {
+	w.update(func() { w.parted = true })
+	w.send(message{Op: opGone})
+	w.Close()
+}
+
+func (w *Worker) hasParted() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.parted
+}
+
+// Retire ends a coordinator's worker whose process goes on, so that nobody waits for it. [Self] then gives a new one.
+func (w *Worker) Retire() {
+	w.retired.Store(true)
+	w.part()
 }
 
 // update changes the worker, and wakes those that wait for a change.
@@ -110,7 +140,7 @@ func (w *Worker) update(change func()) {
 func (w *Worker) hello() message {
 	h := hello{ID: w.id, Attempt: w.Attempt, PeerTimeout: w.cfg.PeerTimeout, Coordinated: w.Coordinated}
 	if w.Coordinated {
-		h.Mode, h.Seat, h.Size, h.CollectiveTimeout = w.Mode, w.Rank, w.Size, w.cfg.CollectiveTimeout
+		h.Kind, h.Seat, h.Size, h.CollectiveTimeout = kind{w.Mode, w.cfg.Check, w.cfg.Encrypt}, w.Rank, w.Size, w.cfg.CollectiveTimeout
 		h.Host, h.PID, h.Loopback = w.cfg.Job.Host, os.Getpid(), w.loopback()
 		h.History, h.Assignment, h.Seen, h.Empty, h.Leaving = w.view.History, w.view.Assignment, w.seen, w.Empty.Load(), w.leaving
 	}
