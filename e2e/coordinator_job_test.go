@@ -73,7 +73,7 @@ type stampedLine struct {
 
 func newCoordinated(tb testing.TB, addr string, env ...string) *coordinated {
 	j := &coordinated{tb: tb, kolo: binary.Of(tb, "cmd/kolo"), addr: addr, secret: wire.NewSecret(), stopFile: filepath.Join(tb.TempDir(), "stop")}
-	j.env = append(env, "KOLO_COORDINATOR="+addr, "KOLO_SECRET="+j.secret, role+"=counter", "GORACE=atexit_sleep_ms=0")
+	j.env = slices.Concat(env, []string{"KOLO_COORDINATOR=" + addr, "KOLO_SECRET=" + j.secret, role + "=counter", "GORACE=atexit_sleep_ms=0"})
 	tb.Cleanup(func() {
 		if lines := j.since(0); tb.Failed() {
 			lines = slices.DeleteFunc(lines, func(l stampedLine) bool { return strings.HasPrefix(l.text, "working") })

@@ -29,6 +29,7 @@ func nonBlocking() *config {
 	return &config{
 		size: uint64(unsafe.Sizeof(config{})), magic: 0xcafebeef, version: uint32(Oldest),
 		cgaClusterSize: unset, minCTAs: unset, maxCTAs: unset, splitShare: unset,
+		blocking: 0, netName: 0,
 	}
 }
 
