@@ -10,7 +10,7 @@ import (
 
 // onDevice moves a workload to m's device. Its input and result are copied there
 // after each reset, and the result back before each check, so neither is timed.
-// Calls that have no form for the caller's buffer include allocating their result.
+// As in PyTorch, a batch of collectives is queued on the default stream, and then waited for once.
 func onDevice(m distributed.ComputationModel, c call, w workload, hostIn distributed.Buffer) (workload, error) {
 	hostResult := w.result
 	if c.kind == allReduce || c.kind == reduce || c.kind == broadcast { // which work in place
@@ -28,36 +28,34 @@ func onDevice(m distributed.ComputationModel, c call, w workload, hostIn distrib
 		return workload{}, err
 	}
 	counts := slices.Repeat([]int{c.count}, m.WorldSize())
-	replace := func(fresh distributed.Buffer, _ []int, err error) error {
-		result.Free()
-		result = fresh
-		return err
-	}
-	run := func(ctx context.Context) error {
+	queued := []distributed.CallOption{distributed.OnStream(0)}
+	queuedInto := []distributed.CallOption{distributed.OnStream(0), distributed.IntoBuffer(result, nil)}
+	run := func(ctx context.Context) (err error) {
 		switch c.kind {
 		case allReduce:
-			return distributed.AllReduceBuffer(ctx, m, result, c.op)
+			err = distributed.AllReduceBuffer(ctx, m, result, c.op, queued...)
 		case reduce:
-			return distributed.ReduceBuffer(ctx, m, result, c.op, c.root)
+			err = distributed.ReduceBuffer(ctx, m, result, c.op, c.root, queued...)
 		case reduceScatter:
-			share, err := distributed.ReduceScatterBuffer(ctx, m, in, c.op)
-			return replace(share, nil, err)
+			_, err = distributed.ReduceScatterBuffer(ctx, m, in, c.op, queuedInto...)
 		case allGather:
-			return replace(distributed.AllGatherBuffer(ctx, m, in))
+			_, _, err = distributed.AllGatherBuffer(ctx, m, in, queuedInto...)
 		case broadcast:
-			return distributed.BroadcastBuffer(ctx, m, result, c.root)
+			err = distributed.BroadcastBuffer(ctx, m, result, c.root, queued...)
 		default:
-			return replace(distributed.AllToAllBuffer(ctx, m, in, counts))
+			_, _, err = distributed.AllToAllBuffer(ctx, m, in, counts, queuedInto...)
 		}
+		return err
 	}
-	switch c.kind {
+	finish := func(ctx context.Context) error { return distributed.Synchronize(ctx, m) }
+	switch c.kind { // messages wait for the device
 	case sendRecv:
-		run = ring(m, in, result)
+		run, finish = ring(m, in, result), nil
 	case stream:
-		run, _ = pairs(m, in, result)
+		run, finish = pairs(m, in, result)
 	}
 	return workload{
-		call: run, finish: w.finish, limit: w.limit, result: result, release: release,
+		call: run, finish: finish, limit: w.limit, result: result, release: release,
 		reset: func() error {
 			if err := w.reset(); err != nil {
 				return err
