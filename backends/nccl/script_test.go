@@ -37,6 +37,7 @@ func TestScriptForRealGPUs(t *testing.T) {
 		require.Regexp(t, `^Passed after .* 0 failed, .* 0 did not fit`, report)
 		require.Regexp(t, `\nskipped .* TestCannotStart: it needs the double\n`, report)
 		require.Regexp(t, `\nskipped .* beside PyTorch on NCCL, world of 2: .* has no (PyTorch|CUDA)\n`, report)
+		require.Regexp(t, `(?s)\npassed [^\n]* TestCallsOnAStream\n.* TestConcurrentCallsLaunchInOneOrder\n.* beside PyTorch`, report)
 		require.Contains(t, report, "# allreduce: ranks 2, backend nccl, device cuda")
 		for _, check := range []string{"DeviceOps", "DeviceGroups", "DeviceFailure", "IdleWait", "ManyGroups"} {
 			require.Equal(t, 2, passes(report, "TestConformance/2/world=2/"+check), check)

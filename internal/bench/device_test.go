@@ -30,11 +30,15 @@ func TestDeviceIsWhatIsJudged(t *testing.T) {
 		}
 		require.Error(t, w.check(1), "before the call")
 
+		require.NoError(t, w.call(t.Context())) // which starts the communicator
+		require.NoError(t, w.finish(t.Context()))
 		require.NoError(t, w.reset())
 		before := count()
 		require.NoError(t, w.call(t.Context()))
 		after := count()
 		require.Equal(t, []gputest.Copies{before.ToHost, before.ToDevice}, []gputest.Copies{after.ToHost, after.ToDevice})
+		require.Equal(t, []int64{before.Allocated, before.Waits}, []int64{after.Allocated, after.Waits}, "allocations and waits of %v", kind)
+		require.NoError(t, w.finish(t.Context()))
 		require.NoError(t, w.check(1))
 		w.release()
 	}
