@@ -47,6 +47,30 @@ func TestInterleavesAndTakesMedians(t *testing.T) {
 	assert.Contains(t, got.markdown(), "| k | 1.00 |\n| a | 4.00 |\n| b | 2.00 |\n| Fastest peer | b |\n| **k / fastest peer** | 0.50 |\n")
 }
 
+func TestAPeerLeavesTheSizesAtWhichItIsFarBehind(t *testing.T) {
+	log := filepath.Join(t.TempDir(), "log")
+	// Each size takes a base time, and so much for each byte.
+	peer := func(name, base, perByte string) contender {
+		const shell = `log=$1 base=$2 per=$3; shift 3; echo $0 $* >>"$log"
+for size; do echo '{"ranks":2,"size":'$size',"time_us":'$((base + per * size))}; done`
+		return contender{name: name, peer: true, takesSizes: true, argv: []string{"sh", "-c", shell, name, log, base, perByte}}
+	}
+	got, err := measured(t, "-rounds 3 -sizes 4,16,64", peer("a", "10", "0"), peer("b", "0", "1"), peer("c", "99", "0"))
+	require.NoError(t, err)
+	runs, _ := os.ReadFile(log)
+	assert.Equal(t, "a 4 16 64\nb 4 16 64\nc 4 16 64\nb 4 16\na 16 64\na 16 64\nb 4\n", string(runs))
+	assert.Contains(t, got.markdown(), "| a | 10.0 | 10.0 | 10.0 |\n| b | 4.00 | 16.0 | 64.0 |\n| c | 99.0 | 99.0 | 99.0 |\n")
+}
+
+func TestALimitIsNoPeer(t *testing.T) {
+	log := filepath.Join(t.TempDir(), "log")
+	limit := script(log, "Pass", false, "1")
+	limit.limit = true
+	got, err := measured(t, "-rounds 1 -sizes 8", script(log, "k", false, "2"), limit, script(log, "b", true, "4"))
+	require.NoError(t, err)
+	assert.Contains(t, got.markdown(), "| Fastest peer | b |\n| **k / fastest peer** | 0.50 |\n| **k / pass** | 2.00 |\n")
+}
+
 func TestKoloOnAPeerIsComparedWithThatPeer(t *testing.T) {
 	log := filepath.Join(t.TempDir(), "log")
 	ours := script(log, "k", false, "1")

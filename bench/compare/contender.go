@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -20,11 +21,13 @@ import (
 type contender struct {
 	name    string
 	peer    bool   // whether it is what Kolo's times are divided by
+	limit   bool   // whether it is the least that the machine takes for the work
 	on      string // the peer whose library it runs on, and the only one that it is compared with
 	missing error  // why it cannot run
 
-	env, argv []string
-	computed  []bench.Result // stands in for a program
+	env, argv  []string
+	takesSizes bool           // whether the sizes follow argv, so that a run can leave some out
+	computed   []bench.Result // stands in for a program
 }
 
 var errLingers = errors.New("it did not exit after its last result")
@@ -43,6 +46,9 @@ func (c contender) run(ctx context.Context, j job) (results []bench.Result, stop
 		if c.peer && !j.timesStart() && len(resultLine.FindAllString(printed, -1)) == j.results() {
 			time.AfterFunc(j.linger, func() { stop(errLingers) })
 		}
+	}
+	if c.takesSizes {
+		c.argv = slices.Concat(c.argv, j.sizeArgs())
 	}
 	began := time.Now()
 	printed, err := execute(ctx, watch, c.env, c.argv)

@@ -25,6 +25,9 @@ type harness struct {
 // adminPath finds ip and tc, which are in folders that PATH often lacks.
 var adminPath = "PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin"
 
+// keepMemory stops glibc from returning long buffers to the system, which would make a peer that allocates in each call pay for page faults.
+var keepMemory = []string{"MALLOC_MMAP_THRESHOLD_=1073741824", "MALLOC_TRIM_THRESHOLD_=2147483648"}
+
 // compile builds Kolo's programs into dir, and returns the repository's folder.
 func compile(ctx context.Context, dir string) (string, error) {
 	const module = "github.com/kolo-go/kolo"
@@ -32,7 +35,7 @@ func compile(ctx context.Context, dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	build := []string{"go", "build", "-o", dir, module + "/cmd/kolo", module + "/bench/start", module + "/bench/ring"}
+	build := []string{"go", "build", "-o", dir, module + "/cmd/kolo", module + "/bench/start", module + "/bench/ring", module + "/bench/limit"}
 	if runtime.GOOS == "linux" {
 		build = append(build, module+"/bench/delay")
 	}
@@ -71,7 +74,7 @@ func (h *harness) contenders(j job) []contender {
 	all := j.lineup(h, j)
 	for i := range all {
 		if c := &all[i]; !j.timesStart() { // which would time the namespace too
-			c.env, c.argv = append(c.env, adminPath), append(h.isolate, c.argv...)
+			c.env, c.argv = slices.Concat(c.env, keepMemory, []string{adminPath}), append(h.isolate, c.argv...)
 		}
 	}
 	return all
@@ -97,18 +100,40 @@ func koloEnv(transport string) []string {
 }
 
 func (h *harness) koloRun(j job, name string, flags ...string) contender {
-	return contender{name: name, env: koloEnv(j.transport),
-		argv: append([]string{h.kolo, "run", "-np", strconv.Itoa(j.world), "--no-tag"}, h.koloRank(j, flags...)...)}
+	return h.underKolo(j, name, h.koloRank(j, flags...)...)
 }
 
-// koloAndPeers sets the tcp backend against each peer.
+// underKolo runs a command as each of j's ranks.
+func (h *harness) underKolo(j job, name string, rank ...string) contender {
+	return contender{name: name, env: koloEnv(j.transport), argv: append([]string{h.kolo, "run", "-np", strconv.Itoa(j.world), "--no-tag"}, rank...)}
+}
+
+// koloAndPeers sets the tcp backend against each peer, and an allreduce also against the machine's limit.
 func koloAndPeers(h *harness, j job) []contender {
 	all := []contender{h.koloRun(j, "Kolo")}
-	// Alloc changes only an allreduce in shared memory.
-	if j.transport == shm && j.collective == "allreduce" && !j.timesStart() {
-		all = append(all, h.koloRun(j, "Kolo with Alloc", "--alloc"))
+	if j.sizes == nil || j.collective == "barrier" {
+		return append(all, h.peerRows(j)...)
+	}
+	if j.transport == shm {
+		all = append(all, h.koloRun(j, withAlloc, "--alloc"))
+	}
+	if j.collective == "allreduce" && !j.oversubscribed() {
+		all = append(all, h.limit(j))
 	}
 	return append(all, h.peerRows(j)...)
+}
+
+const withAlloc = "Kolo with Alloc"
+
+// limit runs bench/limit: a pass over the vector beside shared memory, and a swap of its bytes beside sockets.
+func (h *harness) limit(j job) contender {
+	name, rank := "One pass", []string{filepath.Join(h.dir, "limit"), "-sizes", strings.Join(j.sizeArgs(), ","), "-time", j.budget.String()}
+	if j.transport == sockets {
+		name, rank = "Bare swap", append(rank, "-swap")
+	}
+	c := h.underKolo(j, name, rank...)
+	c.limit = true
+	return c
 }
 
 func (h *harness) peerRows(j job) (all []contender) {
@@ -154,7 +179,11 @@ func koloOnPeers(h *harness, j job) (all []contender) {
 		if j.transport != shm || j.collective == "allreduce" {
 			all = append(all, on(", `KOLO_SHM=0`", "KOLO_SHM=0"))
 		}
-		all = append(all, p.rows(j)...)
+		for _, c := range p.rows(j) {
+			if c.name == p.name { // the library with the settings that Kolo runs on
+				all = append(all, c)
+			}
+		}
 	}
 	return all
 }

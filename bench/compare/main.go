@@ -82,7 +82,7 @@ func run(ctx context.Context, o options, stdout, progress io.Writer) (failures e
 	return failures
 }
 
-// measure runs every contender once a round. Each round starts with the next one.
+// measure runs every contender once a round, at the sizes that it contests. Each round starts with the next one.
 // One that is missing or fails drops out, and the table holds the rest beside the error.
 func measure(ctx context.Context, j job, contenders []contender, progress io.Writer) (t table, failures error) {
 	t = table{job: j, rows: make([]row, len(contenders))}
@@ -102,12 +102,13 @@ func measure(ctx context.Context, j job, contenders []contender, progress io.Wri
 		fmt.Fprint(progress, " ", round+1)
 		for turn := range contenders {
 			i := (round + turn) % len(contenders)
-			if t.rows[i].state != "" {
+			open := t.contested(t.rows[i], round)
+			if t.rows[i].state != "" || open == nil {
 				continue
 			}
-			results, stopped, err := contenders[i].run(ctx, j)
+			results, stopped, err := contenders[i].run(ctx, j.only(open))
 			if err == nil {
-				err = t.add(i, results)
+				err = t.add(i, open, results)
 			}
 			if err != nil {
 				drop(i, failed, err)

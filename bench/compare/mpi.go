@@ -13,53 +13,85 @@ import (
 
 // mpi compiles the programs of bench/mpi with an MPI.
 func (h *harness) mpi(ctx context.Context, program func(string) string) (peer, error) {
-	launch, name, err := identify(ctx, program("mpirun"))
+	launch, name, err := identify(ctx, program("mpiexec"))
 	if err != nil {
 		return peer{}, err
 	}
 	built := filepath.Join(h.dir, fmt.Sprint("mpi", len(h.peers), "-"))
-	compile := []string{program("mpicc"), "-O2"}
-	if filepath.IsAbs(compile[0]) { // some wrappers do not record where their library is
-		compile = append(compile, "-Wl,-rpath,"+program("../lib"))
-	}
 	for _, source := range []string{"bench", "start"} {
-		// conda-forge's wrappers would look for conda-forge's compiler.
-		if _, err := output(ctx, []string{"OMPI_CC=cc", "MPICH_CC=cc"},
-			append(compile, "-o", built+source, filepath.Join(h.root, "bench", "mpi", source+".c"), "-lm")...); err != nil {
-			return peer{}, err
+		for _, argv := range compilation(name, program, filepath.Join(h.root, "bench", "mpi", source+".c"), built+source) {
+			// conda-forge's wrappers would look for conda-forge's compiler.
+			if _, err := output(ctx, []string{"OMPI_CC=cc", "MPICH_CC=cc"}, argv...); err != nil {
+				return peer{}, err
+			}
 		}
 	}
 	return peer{name: name, launch: launch, rows: func(j job) []contender {
 		if j.workloads != nil {
 			return missingPeer(name, errors.New("it has no named allreduce"))
 		}
-		rank := append([]string{built + "bench", j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs()...)
+		rank := []string{built + "bench", j.collective, fmt.Sprint(j.budget.Seconds())}
 		if j.timesStart() {
 			rank = []string{built + "start"}
 		}
-		env, argv := launch(j, !j.oversubscribed(), rank...)
-		return []contender{{name: name, peer: true, env: env, argv: argv}}
+		plain := contender{name: name, peer: true, takesSizes: true}
+		plain.env, plain.argv = launch(j, !j.oversubscribed(), rank...)
+		if !strings.HasPrefix(name, openMPIName) || j.collective != "allreduce" || j.timesStart() {
+			return []contender{plain}
+		}
+		ring := plain
+		ring.name, ring.env = name+", ring", slices.Concat(plain.env, segmentedRing)
+		return []contender{plain, ring}
 	}}, nil
+}
+
+// What the names of two MPIs start with.
+const (
+	openMPIName = "Open MPI "
+	intelName   = "Intel MPI "
+)
+
+// segmentedRing chooses the allreduce that is often Open MPI's fastest on long vectors.
+var segmentedRing = []string{
+	"OMPI_MCA_coll_tuned_use_dynamic_rules=1", "OMPI_MCA_coll_tuned_allreduce_algorithm=5", "OMPI_MCA_coll_tuned_allreduce_algorithm_segmentsize=131072",
+}
+
+// compilation returns the commands that build a C program on the MPI of that name.
+func compilation(name string, program func(string) string, source, target string) [][]string {
+	lib := program("../lib")
+	if strings.HasPrefix(name, intelName) { // its runtime has no headers, but it has MPICH's ABI
+		return [][]string{
+			{"mpicc.mpich", "-O2", "-c", "-o", target + ".o", source},
+			{"cc", "-o", target, target + ".o", "-L" + lib, "-Wl,-rpath," + lib, "-lmpi", "-lm"},
+		}
+	}
+	argv := []string{program("mpicc"), "-O2", "-o", target, source, "-lm"}
+	if filepath.IsAbs(argv[0]) { // some wrappers do not record where their library is
+		argv = append(argv, "-Wl,-rpath,"+lib)
+	}
+	return [][]string{argv}
 }
 
 // A launcher returns the command that starts j's ranks, bound to cores or not.
 type launcher func(j job, bound bool, rank ...string) (env, argv []string)
 
-// identify asks mpirun which MPI it belongs to, and returns that with its version.
-func identify(ctx context.Context, mpirun string) (launch launcher, name string, err error) {
-	about, err := output(ctx, nil, mpirun, "--version")
+// identify asks mpiexec which MPI it belongs to, and returns that with its version.
+func identify(ctx context.Context, mpiexec string) (launch launcher, name string, err error) {
+	about, err := output(ctx, nil, mpiexec, "--version")
 	settings, name := mpich, "MPICH "
 	switch {
 	case err != nil:
 		return nil, "", err
 	case strings.Contains(about, "Open MPI") || strings.Contains(about, "OpenRTE"):
-		settings, name = openMPI, "Open MPI "
+		settings, name = openMPI, openMPIName
+	case strings.Contains(about, "Intel(R) MPI"):
+		settings, name = intelMPI, intelName
 	case !strings.Contains(about, "HYDRA"):
-		return nil, "", errors.New(mpirun + " is neither Open MPI's nor MPICH's")
+		return nil, "", errors.New(mpiexec + " is not that of Open MPI, MPICH or Intel MPI")
 	}
 	return func(j job, bound bool, rank ...string) (env, argv []string) {
 		env, flags := settings(j.transport, bound)
-		return env, slices.Concat([]string{mpirun, "-np", strconv.Itoa(j.world)}, flags, rank)
+		return env, slices.Concat([]string{mpiexec}, flags, []string{"-np", strconv.Itoa(j.world)}, rank)
 	}, name + regexp.MustCompile(`\d+(\.\d+)+`).FindString(about), nil
 }
 
@@ -95,4 +127,15 @@ func mpich(transport string, bound bool) (env, flags []string) {
 		flags = append(flags, "-bind-to", "core")
 	}
 	return env, flags
+}
+
+// intelMPI returns the settings of Intel MPI. All traffic stays on loopback.
+func intelMPI(transport string, bound bool) (env, flags []string) {
+	env = []string{"FI_PROVIDER=tcp", "FI_TCP_IFACE=lo", fmt.Sprint("I_MPI_PIN=", map[bool]int{true: 1}[bound])}
+	if transport == sockets { // its collectives would otherwise still use shared memory
+		env = append(env, "I_MPI_FABRICS=ofi", "I_MPI_COLL_INTRANODE=pt2pt")
+	} else {
+		env = append(env, "I_MPI_FABRICS=shm")
+	}
+	return env, []string{"-bootstrap", "fork", "-localhost", "127.0.0.1"}
 }

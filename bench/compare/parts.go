@@ -36,8 +36,8 @@ var (
 	both      = []string{shm, sockets}
 	sum       = []string{"allreduce"}
 	openMPIs  = []string{"openmpi", "openmpi5"}
-	mpis      = []string{"openmpi", "openmpi5", "mpich", "mpich5"}
-	libraries = []string{"openmpi", "openmpi5", "mpich", "mpich5", "gloo"}
+	mpis      = []string{"openmpi", "openmpi5", "mpich", "mpich5", "intelmpi"}
+	libraries = []string{"openmpi", "openmpi5", "mpich", "mpich5", "intelmpi", "gloo"}
 	mainSizes = []int{8, kib, 64 * kib, mib, 16 * mib, 64 * mib}
 
 	longTransfer = axes{ranks: []int{2}, sizes: []int{64 * mib}}
@@ -131,6 +131,21 @@ func (j job) results() int {
 		return 1
 	}
 	return max(1, len(j.sizes), len(j.workloads))
+}
+
+// only returns j with the sizes of some of its columns.
+func (j job) only(columns []int) job {
+	if len(columns) < j.results() {
+		j.sizes = pick(j.sizes, columns)
+	}
+	return j
+}
+
+func pick[T any](xs []T, indexes []int) (picked []T) {
+	for _, i := range indexes {
+		picked = append(picked, xs[i])
+	}
+	return picked
 }
 
 // jobs returns p's tables, along the axes that o gives in place of its own.

@@ -25,6 +25,7 @@ var recipes = map[string]recipe{
 	"mpich":    {title: "MPICH", debian: []string{"mpich", "libmpich-dev"}},
 	"openmpi5": {title: "Open MPI 5", conda: []string{"openmpi=5"}},
 	"mpich5":   {title: "MPICH 5", conda: []string{"mpich=5"}},
+	"intelmpi": {title: "Intel MPI", conda: []string{"impi_rt"}},
 	"gloo":     {title: "Gloo", conda: []string{"pytorch-cpu", "numpy"}},
 	"pytorch":  {title: "PyTorch", conda: []string{"pytorch-gpu", "numpy"}},
 	"horovod":  {title: "Horovod", conda: []string{"horovod=0.28.1=cpu_mpi_mpich*", "pytorch=2.1.*=cpu*", "numpy<2", "setuptools<70"}},
@@ -133,18 +134,20 @@ func (h *harness) gloo(ctx context.Context, program func(string) string) (peer, 
 		if j.sizes == nil {
 			return missingPeer(name, errors.New("only its collectives are timed"))
 		}
-		// Gloo has only sockets, and is slow to start. Only the main part gives it every chance.
-		main := j.name == "allreduce"
-		if j.transport == shm && !main {
+		if j.transport == shm { // it has only sockets
 			return nil
 		}
-		return boundAndUnbound(name, main && !j.oversubscribed(), func(bound bool) (env, argv []string) {
-			argv = slices.Concat(script, j.torchArgs())
+		// It is slow to start, so only the main part gives it every chance.
+		all := boundAndUnbound(name, j.name == "allreduce" && !j.oversubscribed(), func(bound bool) (env, argv []string) {
 			if bound {
-				argv = append(argv, "--bind")
+				argv = []string{"--bind"}
 			}
-			return nil, argv
+			return nil, slices.Concat(script, argv, j.torchArgs())
 		})
+		for i := range all {
+			all[i].takesSizes = true
+		}
+		return all
 	}}, err
 }
 
@@ -156,12 +159,13 @@ func (h *harness) pytorch(ctx context.Context, program func(string) string) (pee
 		if !j.onGPUs() {
 			return missingPeer(name, errors.New("it runs only in the part nccl"))
 		}
-		return []contender{{name: name, peer: true, argv: slices.Concat(script, []string{"--nccl"}, j.torchArgs())}}
+		return []contender{{name: name, peer: true, takesSizes: true, argv: slices.Concat(script, []string{"--nccl"}, j.torchArgs())}}
 	}}, err
 }
 
+// torchArgs returns the arguments of time_torch.py that come before the sizes.
 func (j job) torchArgs() []string {
-	return append([]string{strconv.Itoa(j.world), j.collective, fmt.Sprint(j.budget.Seconds())}, j.sizeArgs()...)
+	return []string{strconv.Itoa(j.world), j.collective, fmt.Sprint(j.budget.Seconds())}
 }
 
 // horovod runs on the MPI of its own environment, with its default settings.
@@ -170,7 +174,7 @@ func (h *harness) horovod(ctx context.Context, program func(string) string) (pee
 	if err != nil {
 		return peer{}, err
 	}
-	launch, _, err := identify(ctx, program("mpirun"))
+	launch, _, err := identify(ctx, program("mpiexec"))
 	name := "Horovod " + version
 	return peer{name: name, rows: func(j job) []contender {
 		if j.workloads == nil {

@@ -34,7 +34,7 @@ func plot(tables []table) string {
 	x := margin
 	for _, t := range tables {
 		for _, r := range t.rows {
-			if !r.peer {
+			if r.ours() {
 				c.panel(x, t, r)
 				x += panelWidth + panelGap
 			}
@@ -62,9 +62,9 @@ func (c *canvas) panel(left float64, t table, r row) {
 	}
 	for column, ratio := range ratios {
 		step := panelWidth / float64(len(ratios))
-		middle, top := left+step*(float64(column)+0.5), level(ratio.value)
+		middle, top := left+step*(float64(column)+0.5), level(ratio.value())
 		c.box(middle-0.3*step, top, 0.6*step, baseline-top, barColor)
-		c.text(middle, top-5, 12, "middle", fmt.Sprintf("%.2f", ratio.value))
+		c.text(middle, top-5, 12, "middle", fmt.Sprintf("%.2f", ratio.value()))
 		c.text(middle, baseline+16, 11, "middle", t.heading(column))
 	}
 }

@@ -30,8 +30,24 @@ type row struct {
 	micros  [][]float64 // by column, then round
 }
 
-// add records one run, if it did the same work as the others.
-func (t *table) add(i int, results []bench.Result) error {
+// contested returns the columns that a row runs in a round. A peer leaves out a size at which even its best time is far behind
+// the fastest peer's median: twice that after one round, and 1.2 times after more. Slow peers would otherwise take most of the time.
+func (t table) contested(r row, round int) (columns []int) {
+	margin := 1.2
+	if round == 1 {
+		margin = 2
+	}
+	races := r.takesSizes && r.state == "" && round > 0 && !slices.ContainsFunc(t.rows, func(ours row) bool { return ours.on != "" })
+	for c := range t.job.results() {
+		if !races || slices.Min(r.micros[c]) <= margin*fastest(t.peers(r), c).median(c) {
+			columns = append(columns, c)
+		}
+	}
+	return columns
+}
+
+// add records one run of some columns, if it did the same work as the others.
+func (t *table) add(i int, columns []int, results []bench.Result) error {
 	var sizes []int
 	var workloads []string
 	for _, r := range results {
@@ -43,45 +59,67 @@ func (t *table) add(i int, results []bench.Result) error {
 	switch {
 	case sizes == nil:
 		return errors.New("it printed no result")
-	case len(sizes) != t.job.results():
-		return fmt.Errorf("it printed %d results, not %d", len(sizes), t.job.results())
+	case len(sizes) != len(columns):
+		return fmt.Errorf("it printed %d results, not %d", len(sizes), len(columns))
 	case t.job.workloads != nil && !slices.Equal(workloads, t.job.workloads):
 		return fmt.Errorf("it measured the workloads %q, not %q", workloads, t.job.workloads)
 	case t.columns == nil:
 		t.columns = sizes
-	case !slices.Equal(sizes, t.columns):
-		return fmt.Errorf("it measured the sizes %v, not %v", sizes, t.columns)
+	case !slices.Equal(sizes, pick(t.columns, columns)):
+		return fmt.Errorf("it measured the sizes %v, not %v", sizes, pick(t.columns, columns))
 	}
 	if t.rows[i].micros == nil {
 		t.rows[i].micros = make([][]float64, len(sizes))
 	}
-	for column, r := range results {
-		t.rows[i].micros[column] = append(t.rows[i].micros[column], r.Micros)
+	for k, c := range columns {
+		t.rows[i].micros[c] = append(t.rows[i].micros[c], results[k].Micros)
 	}
 	return nil
 }
 
 func (r row) median(column int) float64 { return bench.Median(r.micros[column]) }
 
-// A ratio is one of our medians over the fastest peer's.
+// A ratio is one of our medians over that of another row.
 type ratio struct {
-	value float64
-	peer  string
+	ours, theirs float64
+	against      string
 }
 
-// ratios returns those of a row by column, or nil if it is a peer's or either side has no figures.
-func (t table) ratios(r row) (all []ratio) {
-	peers := slices.DeleteFunc(slices.Clone(t.rows), func(p row) bool {
-		return !p.peer || p.state != "" || r.on != "" && r.on != p.name
-	})
-	if r.peer || r.state != "" || len(peers) == 0 {
+func (r ratio) value() float64 { return r.ours / r.theirs }
+
+// ours reports whether r is one of Kolo's.
+func (r row) ours() bool { return !r.peer && !r.limit }
+
+// having returns the rows that have figures and meet a condition.
+func (t table) having(condition func(row) bool) []row {
+	return slices.DeleteFunc(slices.Clone(t.rows), func(r row) bool { return r.state != "" || !condition(r) })
+}
+
+// peers returns the rows that r is compared with.
+func (t table) peers(r row) []row {
+	return t.having(func(p row) bool { return p.peer && (r.on == "" || r.on == p.name) })
+}
+
+func fastest(rows []row, column int) row {
+	return slices.MinFunc(rows, func(p, q row) int { return cmp.Compare(p.median(column), q.median(column)) })
+}
+
+// over returns r's ratios to the fastest of others by column, or nil unless r is Kolo's and both sides have figures.
+func (t table) over(r row, others []row) (all []ratio) {
+	if !r.ours() || r.state != "" || len(others) == 0 {
 		return nil
 	}
 	for c := range t.columns {
-		best := slices.MinFunc(peers, func(p, q row) int { return cmp.Compare(p.median(c), q.median(c)) })
-		all = append(all, ratio{value: r.median(c) / best.median(c), peer: best.name})
+		best := fastest(others, c)
+		all = append(all, ratio{r.median(c), best.median(c), best.name})
 	}
 	return all
+}
+
+func (t table) ratios(r row) []ratio { return t.over(r, t.peers(r)) }
+
+func (t table) overLimit(r row) []ratio {
+	return t.over(r, t.having(func(l row) bool { return l.limit }))
 }
 
 // A formula is a row that is worked out from the medians of others.
@@ -150,10 +188,15 @@ func (t table) markdown() string {
 			continue
 		}
 		if against == "" && !named {
-			line("Fastest peer", func(c int) string { return ratios[c].peer })
+			line("Fastest peer", func(c int) string { return ratios[c].against })
 			named = true
 		}
-		line("**"+r.name+" / "+cmp.Or(against, "fastest peer")+"**", func(c int) string { return figure(ratios[c].value) })
+		line("**"+r.name+" / "+cmp.Or(against, "fastest peer")+"**", func(c int) string { return figure(ratios[c].value()) })
+	}
+	for _, r := range t.rows {
+		if ratios := t.overLimit(r); ratios != nil {
+			line("**"+r.name+" / "+strings.ToLower(ratios[0].against)+"**", func(c int) string { return figure(ratios[c].value()) })
+		}
 	}
 	for _, f := range t.job.formulas {
 		if values := t.apply(f); values != nil {

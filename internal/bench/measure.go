@@ -69,6 +69,17 @@ func measure(ctx context.Context, m distributed.ComputationModel, w workload, bu
 	return t, nil
 }
 
+// Time returns the microseconds that work takes on the slowest rank, by the method that times collectives. reset runs before each batch.
+func Time(ctx context.Context, m distributed.ComputationModel, budget time.Duration, reset, work func()) (float64, error) {
+	t, err := measure(ctx, m, workload{
+		reset: func() error { reset(); return nil },
+		call:  func(context.Context) error { work(); return nil },
+		check: func(int) error { return nil },
+		limit: maxCalls,
+	}, budget, 0)
+	return t.nanos / 1e3, err
+}
+
 // batch makes calls back to back and checks their outcome. It returns how long
 // they took and how long ago start is, each the longest among the ranks.
 func batch(ctx context.Context, m distributed.ComputationModel, w workload, calls int, start time.Time) (took, age time.Duration, err error) {
