@@ -19,6 +19,7 @@ PERIOD = 61  # the data repeats after so many elements
 TINY = 2.0**-126  # the smallest normal float32, from which sums can grow longest
 
 Pattern = list[float]  # one period of a vector
+Shape = tuple[int, ...]
 
 
 @dataclass
@@ -38,6 +39,25 @@ class Workload:
     call: Callable[[], object]
     right: Callable[[int], bool]  # judges the output after so many calls since reset
     limit: int = MAX_CALLS
+
+
+def resnet50() -> list[Shape]:
+    """Returns the shapes of ResNet-50's parameters, last layer first."""
+    convolutions = [(64, 3, 7)]
+    inputs = 64
+    for stage, blocks in enumerate((3, 4, 6, 3)):
+        width = 64 << stage
+        for block in range(blocks):
+            convolutions += [(width, inputs, 1), (width, width, 3)]
+            convolutions.append((4 * width, width, 1))
+            if block == 0:
+                convolutions.append((4 * width, inputs, 1))
+            inputs = 4 * width
+    shapes: list[Shape] = []
+    for out, into, kernel in convolutions:  # each with its batch norm
+        shapes += [(out, into, kernel, kernel), (out,), (out,)]
+    shapes += [(1000, inputs), (1000,)]
+    return shapes[::-1]
 
 
 def pattern(rank: int, first: int = 0) -> Pattern:

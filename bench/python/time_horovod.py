@@ -10,29 +10,7 @@ import math
 
 import horovod.torch as hvd
 import torch
-from method import World, measure, sum_in_place
-
-Shape = tuple[int, ...]
-
-
-def resnet50() -> list[Shape]:
-    """Returns the shapes of ResNet-50's parameters, last layer first."""
-    convolutions = [(64, 3, 7)]
-    inputs = 64
-    for stage, blocks in enumerate((3, 4, 6, 3)):
-        width = 64 << stage
-        for block in range(blocks):
-            convolutions += [(width, inputs, 1), (width, width, 3)]
-            convolutions.append((4 * width, width, 1))
-            if block == 0:
-                convolutions.append((4 * width, inputs, 1))
-            inputs = 4 * width
-    shapes: list[Shape] = []
-    for out, into, kernel in convolutions:  # each with its batch norm
-        shapes += [(out, into, kernel, kernel), (out,), (out,)]
-    shapes += [(1000, inputs), (1000,)]
-    return shapes[::-1]
-
+from method import Shape, World, measure, resnet50, sum_in_place
 
 WORKLOADS: dict[str, list[Shape]] = {
     "small": [(2,)],

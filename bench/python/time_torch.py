@@ -110,11 +110,6 @@ def join(rank: int, store: str, args: argparse.Namespace) -> World:
 
 
 def run(rank: int, store: str, args: argparse.Namespace) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    if args.bind and sys.platform == "linux":
-        cpus = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, [cpus[rank % len(cpus)]])
-    torch.set_num_threads(1)  # or its idle threads would compete with the ranks
     device = take_gpu(rank, args.ranks) if args.nccl else "cpu"
     world = join(rank, store, args)
     parts = args.ranks if args.collective in PARTED else 1
@@ -122,7 +117,41 @@ def run(rank: int, store: str, args: argparse.Namespace) -> None:
         count = max(size // 4 // parts, min(size, 1))
         w = workload(world, args.collective, count, device)
         measure(world, w, args.seconds, size=4 * count * parts)
-    dist.destroy_process_group()
+
+
+def launch(
+    work: Callable[[int, str, argparse.Namespace], None], args: argparse.Namespace
+) -> None:
+    """Runs work on each rank, with the store through which it is to join the others."""
+
+    def start(rank: int, store: str) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if args.bind and sys.platform == "linux":
+            cpus = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cpus[rank % len(cpus)]])
+        torch.set_num_threads(1)  # or its idle threads would compete with the ranks
+        work(rank, store, args)
+        dist.destroy_process_group()
+
+    loopback = "lo" if sys.platform == "linux" else "lo0"
+    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    # Exiting ends the ranks, which are daemons. Forking them saves importing PyTorch again,
+    # and works as long as this process leaves CUDA alone.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    fork = multiprocessing.get_context("fork")
+    with tempfile.TemporaryDirectory() as folder:
+        ranks = [
+            fork.Process(target=start, args=(r, f"{folder}/store"), daemon=True)
+            for r in range(args.ranks)
+        ]
+        for rank in ranks:
+            rank.start()
+        while running := [rank.sentinel for rank in ranks if rank.is_alive()]:
+            if any(rank.exitcode for rank in ranks):
+                break
+            multiprocessing.connection.wait(running)
+        if any(rank.exitcode for rank in ranks):
+            sys.exit("a rank failed")
 
 
 def main() -> None:
@@ -142,26 +171,7 @@ def main() -> None:
         or min(args.bytes, default=0) < 0
     ):
         parser.error("the ranks and the time must be positive, and no size negative")
-
-    loopback = "lo" if sys.platform == "linux" else "lo0"
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-    # Exiting ends the ranks, which are daemons. Forking them saves importing PyTorch again,
-    # and works as long as this process leaves CUDA alone.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
-    fork = multiprocessing.get_context("fork")
-    with tempfile.TemporaryDirectory() as folder:
-        ranks = [
-            fork.Process(target=run, args=(r, f"{folder}/store", args), daemon=True)
-            for r in range(args.ranks)
-        ]
-        for rank in ranks:
-            rank.start()
-        while running := [rank.sentinel for rank in ranks if rank.is_alive()]:
-            if any(rank.exitcode for rank in ranks):
-                break
-            multiprocessing.connection.wait(running)
-        if any(rank.exitcode for rank in ranks):
-            sys.exit("a rank failed")
+    launch(run, args)
 
 
 if __name__ == "__main__":
