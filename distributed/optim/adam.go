@@ -3,6 +3,8 @@ package optim
 import (
 	"cmp"
 	"math"
+
+	"github.com/kolo-go/kolo/internal/kernel"
 )
 
 // AdamConfig holds the hyperparameters of torch.optim.Adam and torch.optim.AdamW.
@@ -49,8 +51,7 @@ func NewAdamW(params []Param, c AdamConfig, groups ...ParamGroup[AdamConfig]) (*
 func newAdam(kind string, decoupled bool, params []Param, c AdamConfig, given []ParamGroup[AdamConfig]) (*Adam, error) {
 	m := &method{
 		kind: kind, slots: []string{"exp_avg", "exp_avg_sq"}, check: checkAdam,
-		formula32: func(c change[float32]) { adapt(c, decoupled) },
-		formula64: func(c change[float64]) { adapt(c, decoupled) },
+		formula: func(c change) { adapt(c, decoupled) },
 	}
 	groups, err := newGroups(m, c.withDefaults(), given, AdamConfig.hyper)
 	if err != nil {
@@ -66,27 +67,14 @@ func newAdam(kind string, decoupled bool, params []Param, c AdamConfig, given []
 // Step updates the parameters, and treats the gradients as [SGD.Step] does.
 func (o *Adam) Step() error { return o.step(o) }
 
-// adapt rounds every product, as descend does.
-//
-//nolint:unconvert // the conversions round
-func adapt[T float](c change[T], decoupled bool) {
-	lr, b1, b2, weightDecay := *c.hyper[lrKey], *c.hyper["beta1"], *c.hyper["beta2"], *c.hyper["weight_decay"]
-	size := T(lr / (1 - math.Pow(b1, float64(c.step))))
-	correction := T(math.Sqrt(1 - math.Pow(b2, float64(c.step))))
-	gain1, beta2, gain2, eps := T(1-b1), T(b2), T(1-b2), T(*c.hyper["eps"])
-	decay, keep := T(weightDecay), T(1)
+func adapt(c change, decoupled bool) {
+	lr, b1, b2, decay := *c.hyper[lrKey], *c.hyper["beta1"], *c.hyper["beta2"], *c.hyper["weight_decay"]
+	k := kernel.Adam{
+		Decay: decay, Gain1: 1 - b1, Beta2: b2, Gain2: 1 - b2, Keep: 1, Eps: *c.hyper["eps"],
+		Size: lr / (1 - math.Pow(b1, float64(c.step))), Correction: math.Sqrt(1 - math.Pow(b2, float64(c.step))),
+	}
 	if decoupled {
-		decay, keep = 0, T(1-float64(lr*weightDecay))
+		k.Decay, k.Keep = 0, 1-float64(lr*decay) //nolint:unconvert // which rounds, so that no processor fuses the two
 	}
-	n := len(c.gradients)
-	ws, ms, vs := c.weights[:n], c.slots[0][:n], c.slots[1][:n]
-	for i, g := range c.gradients {
-		w := ws[i]
-		if decay != 0 {
-			g += T(decay * w)
-		}
-		m := ms[i] + T(gain1*(g-ms[i]))
-		v := T(beta2*vs[i]) + T(gain2*g*g)
-		ms[i], vs[i], ws[i] = m, v, T(keep*w)-size*m/(T(math.Sqrt(float64(v)))/correction+eps)
-	}
+	k.Step(c.typ, c.weights, c.gradients, c.slots[0], c.slots[1])
 }

@@ -7,25 +7,23 @@ import (
 	"github.com/kolo-go/kolo/distributed/tensor"
 )
 
-type float interface{ float32 | float64 }
-
 // method is what sets one optimizer apart from another.
 type method struct {
-	kind      string
-	slots     []string // the vectors that it keeps for each parameter, sorted
-	slotsIf   string   // the hyperparameter without which it keeps none, if there is one
-	check     func(hyper) error
-	formula32 func(change[float32])
-	formula64 func(change[float64])
+	kind    string
+	slots   []string // the vectors that it keeps for each parameter, sorted
+	slotsIf string   // the hyperparameter without which it keeps none, if there is one
+	check   func(hyper) error
+	formula func(change)
 }
 
 // change is one step of consecutive elements of a parameter.
-type change[T float] struct {
+type change struct {
+	typ                driver.Type
 	hyper              hyper
 	step               int64 // the parameter's own, from 1
 	fresh              bool  // the slots hold nothing yet
-	weights, gradients []T
-	slots              [2][]T
+	weights, gradients []byte
+	slots              [2][]byte
 }
 
 // local is what SGD and Adam share: parameters on the host, and the state kept for each.
@@ -134,26 +132,17 @@ func (l *local) update() {
 		}
 		p.steps++
 		// A parameter that earlier steps left alone begins now.
-		if fresh := fresh || p.steps == 1 && l.steps > 1; p.Value.Type() == driver.Float32 {
-			l.formula32(changeOf[float32](p, fresh))
-		} else {
-			l.formula64(changeOf[float64](p, fresh))
-		}
+		l.formula(p.change(fresh || p.steps == 1 && l.steps > 1))
 	}
 	l.skip = nil
 }
 
-func changeOf[T float](p *tracked, fresh bool) change[T] {
-	c := change[T]{hyper: p.group.hyper, step: p.steps, fresh: fresh}
-	c.weights, c.gradients = data[T](p.Value)[p.first:p.end], data[T](p.Grad)[p.first:p.end]
+func (p *tracked) change(fresh bool) change {
+	c := change{typ: p.Value.Type(), hyper: p.group.hyper, step: p.steps, fresh: fresh}
+	first, end := p.first*c.typ.Size(), p.end*c.typ.Size()
+	c.weights, c.gradients = p.Value.Buffer().Bytes()[first:end], p.Grad.Buffer().Bytes()[first:end]
 	for i, slot := range p.slots {
-		c.slots[i] = data[T](slot)
+		c.slots[i] = slot.Buffer().Bytes()
 	}
 	return c
-}
-
-// data returns the memory of a tensor that is known to hold T.
-func data[T float](t tensor.Tensor) []T {
-	xs, _ := tensor.Data[T](t)
-	return xs
 }

@@ -1,5 +1,7 @@
 package optim
 
+import "github.com/kolo-go/kolo/internal/kernel"
+
 // SGDConfig holds the hyperparameters of torch.optim.SGD.
 type SGDConfig struct {
 	LR          float64
@@ -32,7 +34,7 @@ type SGD struct{ local }
 func NewSGD(params []Param, c SGDConfig, groups ...ParamGroup[SGDConfig]) (*SGD, error) {
 	m := &method{
 		kind: "sgd", slots: []string{"momentum_buffer"}, slotsIf: "momentum", check: checkSGD,
-		formula32: descend[float32], formula64: descend[float64],
+		formula: descend,
 	}
 	all, err := newGroups(m, c, groups, SGDConfig.hyper)
 	if err != nil {
@@ -48,28 +50,13 @@ func NewSGD(params []Param, c SGDConfig, groups ...ParamGroup[SGDConfig]) (*SGD,
 // Step updates the parameters. It leaves the gradients alone, but for averaging those of a model from idist's AutoModel.
 func (o *SGD) Step() error { return o.step(o) }
 
-// descend rounds every product, so that no processor fuses it with a sum and
-// unlike hosts keep equal weights.
-//
-//nolint:unconvert // the conversions round
-func descend[T float](c change[T]) {
-	lr, momentum, gain, decay := T(*c.hyper[lrKey]), T(*c.hyper["momentum"]), T(1-*c.hyper["dampening"]), T(*c.hyper["weight_decay"])
+func descend(c change) {
+	k := kernel.SGD{
+		Decay: *c.hyper["weight_decay"], Momentum: *c.hyper["momentum"], Gain: 1 - *c.hyper["dampening"],
+		LR: *c.hyper[lrKey], Nesterov: *c.hyper["nesterov"] != 0,
+	}
 	if c.fresh {
-		gain = 1
+		k.Gain = 1
 	}
-	ws, vs, nesterov := c.weights, c.slots[0], *c.hyper["nesterov"] != 0
-	for i, g := range c.gradients {
-		if decay != 0 {
-			g += T(decay * ws[i])
-		}
-		if momentum != 0 {
-			vs[i] = T(momentum*vs[i]) + T(gain*g)
-			if nesterov {
-				g += T(momentum * vs[i])
-			} else {
-				g = vs[i]
-			}
-		}
-		ws[i] -= T(lr * g)
-	}
+	k.Step(c.typ, c.weights, c.gradients, c.slots[0])
 }

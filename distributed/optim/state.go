@@ -72,7 +72,8 @@ func (l *local) State() State {
 	}
 	for _, p := range l.trained {
 		for i := range len(o.Lengths) {
-			put(o.State.Slots, l.slots[i], p.Name, data[float64](p.slots[i].To(driver.Float64)))
+			wide, _ := tensor.Data[float64](p.slots[i].To(driver.Float64)) // which is its type
+			put(o.State.Slots, l.slots[i], p.Name, wide)
 		}
 	}
 	return o.State

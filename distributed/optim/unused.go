@@ -1,6 +1,7 @@
 package optim
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"slices"
@@ -22,7 +23,8 @@ type Skipper interface {
 // isZero looks at ever longer pieces, so that little of a device's gradient is copied unless it is zeros.
 func isZero(t tensor.Tensor) bool {
 	if !t.OnDevice() {
-		return !slices.ContainsFunc(t.Buffer().Bytes(), func(b byte) bool { return b != 0 })
+		b := t.Buffer().Bytes() // each of which is like the next, and bytes.Equal compares many at a time
+		return len(b) == 0 || b[0] == 0 && bytes.Equal(b[:len(b)-1], b[1:])
 	}
 	for first, n := 0, t.Len(); first < n; first = 4*first + 256 {
 		piece := t.Reshape(n).Rows(first, min(n, 4*first+256)).Host()

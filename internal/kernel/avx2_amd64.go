@@ -171,6 +171,11 @@ func addAVX2(l *loops) {
 	l.convert[driver.Float64][driver.Float32] = convertFloat32ToFloat64
 	l.sumWide[driver.Float16] = sumWideFloat16
 	l.sumWide[driver.BFloat16] = sumWideBFloat16
+	l.adam[driver.Float32] = adamFloat32
+	l.sgd[driver.Float32] = sgdFloat32
+	l.adam[driver.Float64] = adamFloat64
+	l.sgd[driver.Float64] = sgdFloat64
+	l.finite = finiteHalves
 }
 
 // cpuFeatures returns ECX of CPUID's leaf 1.
@@ -475,3 +480,18 @@ func sumWideFloat16(dst, terms ptr, n int, from, count int, f float32)
 
 //go:noescape
 func sumWideBFloat16(dst, terms ptr, n int, from, count int, f float32)
+
+//go:noescape
+func adamFloat32(weights, gradients, means, squares ptr, n int, decay, gain1, beta2, gain2, keep, size, correction, eps float64)
+
+//go:noescape
+func sgdFloat32(weights, gradients, velocities ptr, n int, decay, momentum, gain, lr float64, nesterov bool)
+
+//go:noescape
+func adamFloat64(weights, gradients, means, squares ptr, n int, decay, gain1, beta2, gain2, keep, size, correction, eps float64)
+
+//go:noescape
+func sgdFloat64(weights, gradients, velocities ptr, n int, decay, momentum, gain, lr float64, nesterov bool)
+
+//go:noescape
+func finiteHalves(src ptr, n int, exponent uint64) bool

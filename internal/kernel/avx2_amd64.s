@@ -8397,3 +8397,431 @@ scalarAdded:
 scalarDone:
 	VZEROUPPER
 	RET
+
+// func adamFloat32(weights *byte, gradients *byte, means *byte, squares *byte, n int, decay float64, gain1 float64, beta2 float64, gain2 float64, keep float64, size float64, correction float64, eps float64)
+// Requires: AVX, AVX2, MMX+
+TEXT ·adamFloat32(SB), NOSPLIT, $0-104
+	MOVQ         n+32(FP), CX
+	SHRQ         $0x02, CX
+	MOVQ         weights+0(FP), DX
+	MOVQ         gradients+8(FP), BX
+	MOVQ         means+16(FP), SI
+	MOVQ         squares+24(FP), DI
+	VBROADCASTSD decay+40(FP), Y0
+	VCVTPD2PSY   Y0, X0
+	VBROADCASTSS X0, Y0
+	VBROADCASTSD gain1+48(FP), Y1
+	VCVTPD2PSY   Y1, X1
+	VBROADCASTSS X1, Y1
+	VBROADCASTSD beta2+56(FP), Y2
+	VCVTPD2PSY   Y2, X2
+	VBROADCASTSS X2, Y2
+	VBROADCASTSD gain2+64(FP), Y3
+	VCVTPD2PSY   Y3, X3
+	VBROADCASTSS X3, Y3
+	VBROADCASTSD keep+72(FP), Y4
+	VCVTPD2PSY   Y4, X4
+	VBROADCASTSS X4, Y4
+	VBROADCASTSD size+80(FP), Y5
+	VCVTPD2PSY   Y5, X5
+	VBROADCASTSS X5, Y5
+	VBROADCASTSD correction+88(FP), Y6
+	VCVTPD2PSY   Y6, X6
+	VBROADCASTSS X6, Y6
+	VBROADCASTSD eps+96(FP), Y7
+	VCVTPD2PSY   Y7, X7
+	VBROADCASTSS X7, Y7
+	MOVQ         $0x0000000000000000, AX
+	VMOVQ        AX, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x04, Y8, Y0, Y8
+	VMOVMSKPS    Y8, R8
+	XORQ         AX, AX
+	ANDQ         $-16, CX
+	CMPQ         AX, CX
+	JAE          vectorDone
+
+vector:
+	PREFETCHT0 1024(DX)(AX*4)
+	PREFETCHT0 1024(BX)(AX*4)
+	PREFETCHT0 1024(SI)(AX*4)
+	PREFETCHT0 1024(DI)(AX*4)
+	VMOVDQU    (DX)(AX*4), Y8
+	VMOVDQU    (BX)(AX*4), Y9
+	VMOVDQU    (SI)(AX*4), Y10
+	VMOVDQU    (DI)(AX*4), Y11
+	TESTL      R8, R8
+	JZ         firstDecayed
+	VMULPS     Y8, Y0, Y12
+	VADDPS     Y12, Y9, Y9
+
+firstDecayed:
+	VSUBPS  Y10, Y9, Y12
+	VMULPS  Y12, Y1, Y12
+	VADDPS  Y12, Y10, Y10
+	VMULPS  Y9, Y3, Y12
+	VMULPS  Y9, Y12, Y9
+	VMULPS  Y11, Y2, Y11
+	VADDPS  Y9, Y11, Y9
+	VSQRTPS Y9, Y11
+	VDIVPS  Y6, Y11, Y11
+	VADDPS  Y7, Y11, Y11
+	VMOVDQU Y10, (SI)(AX*4)
+	VMOVDQU Y9, (DI)(AX*4)
+	VMULPS  Y10, Y5, Y9
+	VDIVPS  Y11, Y9, Y9
+	VMULPS  Y8, Y4, Y8
+	VSUBPS  Y9, Y8, Y8
+	VMOVDQU Y8, (DX)(AX*4)
+	VMOVDQU 32(DX)(AX*4), Y8
+	VMOVDQU 32(BX)(AX*4), Y9
+	VMOVDQU 32(SI)(AX*4), Y10
+	VMOVDQU 32(DI)(AX*4), Y11
+	TESTL   R8, R8
+	JZ      secondDecayed
+	VMULPS  Y8, Y0, Y12
+	VADDPS  Y12, Y9, Y9
+
+secondDecayed:
+	VSUBPS  Y10, Y9, Y12
+	VMULPS  Y12, Y1, Y12
+	VADDPS  Y12, Y10, Y10
+	VMULPS  Y9, Y3, Y12
+	VMULPS  Y9, Y12, Y9
+	VMULPS  Y11, Y2, Y11
+	VADDPS  Y9, Y11, Y9
+	VSQRTPS Y9, Y11
+	VDIVPS  Y6, Y11, Y11
+	VADDPS  Y7, Y11, Y11
+	VMOVDQU Y10, 32(SI)(AX*4)
+	VMOVDQU Y9, 32(DI)(AX*4)
+	VMULPS  Y10, Y5, Y9
+	VDIVPS  Y11, Y9, Y9
+	VMULPS  Y8, Y4, Y8
+	VSUBPS  Y9, Y8, Y8
+	VMOVDQU Y8, 32(DX)(AX*4)
+	ADDQ    $0x00000010, AX
+	CMPQ    AX, CX
+	JB      vector
+
+vectorDone:
+	VZEROUPPER
+	RET
+
+// func sgdFloat32(weights *byte, gradients *byte, velocities *byte, n int, decay float64, momentum float64, gain float64, lr float64, nesterov bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·sgdFloat32(SB), NOSPLIT, $0-65
+	MOVQ         n+24(FP), CX
+	SHRQ         $0x02, CX
+	MOVQ         weights+0(FP), DX
+	MOVQ         gradients+8(FP), BX
+	MOVQ         velocities+16(FP), SI
+	VBROADCASTSD decay+32(FP), Y0
+	VCVTPD2PSY   Y0, X0
+	VBROADCASTSS X0, Y0
+	VBROADCASTSD momentum+40(FP), Y1
+	VCVTPD2PSY   Y1, X1
+	VBROADCASTSS X1, Y1
+	VBROADCASTSD gain+48(FP), Y2
+	VCVTPD2PSY   Y2, X2
+	VBROADCASTSS X2, Y2
+	VBROADCASTSD lr+56(FP), Y3
+	VCVTPD2PSY   Y3, X3
+	VBROADCASTSS X3, Y3
+	MOVQ         $0x0000000000000000, AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Y4
+	VCMPPS       $0x04, Y4, Y0, Y4
+	VMOVMSKPS    Y4, DI
+	MOVQ         $0x0000000000000000, AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Y4
+	VCMPPS       $0x04, Y4, Y1, Y4
+	VMOVMSKPS    Y4, R8
+	MOVBLZX      nesterov+64(FP), R9
+	XORQ         AX, AX
+	ANDQ         $-16, CX
+	CMPQ         AX, CX
+	JAE          vectorDone
+
+vector:
+	PREFETCHT0 1024(DX)(AX*4)
+	PREFETCHT0 1024(BX)(AX*4)
+	PREFETCHT0 1024(SI)(AX*4)
+	VMOVDQU    (DX)(AX*4), Y4
+	VMOVDQU    (BX)(AX*4), Y5
+	TESTL      DI, DI
+	JZ         firstDecayed
+	VMULPS     Y4, Y0, Y6
+	VADDPS     Y6, Y5, Y5
+
+firstDecayed:
+	TESTL   R8, R8
+	JZ      firstMoved
+	VMULPS  Y5, Y2, Y6
+	VMULPS  (SI)(AX*4), Y1, Y7
+	VADDPS  Y6, Y7, Y6
+	VMOVDQU Y6, (SI)(AX*4)
+	TESTL   R9, R9
+	JZ      firstAhead
+	VMULPS  Y6, Y1, Y6
+	VADDPS  Y6, Y5, Y6
+
+firstAhead:
+	VMOVDQA Y6, Y5
+
+firstMoved:
+	VMULPS  Y5, Y3, Y5
+	VSUBPS  Y5, Y4, Y4
+	VMOVDQU Y4, (DX)(AX*4)
+	VMOVDQU 32(DX)(AX*4), Y4
+	VMOVDQU 32(BX)(AX*4), Y5
+	TESTL   DI, DI
+	JZ      secondDecayed
+	VMULPS  Y4, Y0, Y6
+	VADDPS  Y6, Y5, Y5
+
+secondDecayed:
+	TESTL   R8, R8
+	JZ      secondMoved
+	VMULPS  Y5, Y2, Y6
+	VMULPS  32(SI)(AX*4), Y1, Y7
+	VADDPS  Y6, Y7, Y6
+	VMOVDQU Y6, 32(SI)(AX*4)
+	TESTL   R9, R9
+	JZ      secondAhead
+	VMULPS  Y6, Y1, Y6
+	VADDPS  Y6, Y5, Y6
+
+secondAhead:
+	VMOVDQA Y6, Y5
+
+secondMoved:
+	VMULPS  Y5, Y3, Y5
+	VSUBPS  Y5, Y4, Y4
+	VMOVDQU Y4, 32(DX)(AX*4)
+	ADDQ    $0x00000010, AX
+	CMPQ    AX, CX
+	JB      vector
+
+vectorDone:
+	VZEROUPPER
+	RET
+
+// func adamFloat64(weights *byte, gradients *byte, means *byte, squares *byte, n int, decay float64, gain1 float64, beta2 float64, gain2 float64, keep float64, size float64, correction float64, eps float64)
+// Requires: AVX, AVX2, MMX+
+TEXT ·adamFloat64(SB), NOSPLIT, $0-104
+	MOVQ         n+32(FP), CX
+	SHRQ         $0x03, CX
+	MOVQ         weights+0(FP), DX
+	MOVQ         gradients+8(FP), BX
+	MOVQ         means+16(FP), SI
+	MOVQ         squares+24(FP), DI
+	VBROADCASTSD decay+40(FP), Y0
+	VBROADCASTSD gain1+48(FP), Y1
+	VBROADCASTSD beta2+56(FP), Y2
+	VBROADCASTSD gain2+64(FP), Y3
+	VBROADCASTSD keep+72(FP), Y4
+	VBROADCASTSD size+80(FP), Y5
+	VBROADCASTSD correction+88(FP), Y6
+	VBROADCASTSD eps+96(FP), Y7
+	MOVQ         $0x0000000000000000, AX
+	VMOVQ        AX, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPD       $0x04, Y8, Y0, Y8
+	VMOVMSKPS    Y8, R8
+	XORQ         AX, AX
+	ANDQ         $-8, CX
+	CMPQ         AX, CX
+	JAE          vectorDone
+
+vector:
+	PREFETCHT0 1024(DX)(AX*8)
+	PREFETCHT0 1024(BX)(AX*8)
+	PREFETCHT0 1024(SI)(AX*8)
+	PREFETCHT0 1024(DI)(AX*8)
+	VMOVDQU    (DX)(AX*8), Y8
+	VMOVDQU    (BX)(AX*8), Y9
+	VMOVDQU    (SI)(AX*8), Y10
+	VMOVDQU    (DI)(AX*8), Y11
+	TESTL      R8, R8
+	JZ         firstDecayed
+	VMULPD     Y8, Y0, Y12
+	VADDPD     Y12, Y9, Y9
+
+firstDecayed:
+	VSUBPD  Y10, Y9, Y12
+	VMULPD  Y12, Y1, Y12
+	VADDPD  Y12, Y10, Y10
+	VMULPD  Y9, Y3, Y12
+	VMULPD  Y9, Y12, Y9
+	VMULPD  Y11, Y2, Y11
+	VADDPD  Y9, Y11, Y9
+	VSQRTPD Y9, Y11
+	VDIVPD  Y6, Y11, Y11
+	VADDPD  Y7, Y11, Y11
+	VMOVDQU Y10, (SI)(AX*8)
+	VMOVDQU Y9, (DI)(AX*8)
+	VMULPD  Y10, Y5, Y9
+	VDIVPD  Y11, Y9, Y9
+	VMULPD  Y8, Y4, Y8
+	VSUBPD  Y9, Y8, Y8
+	VMOVDQU Y8, (DX)(AX*8)
+	VMOVDQU 32(DX)(AX*8), Y8
+	VMOVDQU 32(BX)(AX*8), Y9
+	VMOVDQU 32(SI)(AX*8), Y10
+	VMOVDQU 32(DI)(AX*8), Y11
+	TESTL   R8, R8
+	JZ      secondDecayed
+	VMULPD  Y8, Y0, Y12
+	VADDPD  Y12, Y9, Y9
+
+secondDecayed:
+	VSUBPD  Y10, Y9, Y12
+	VMULPD  Y12, Y1, Y12
+	VADDPD  Y12, Y10, Y10
+	VMULPD  Y9, Y3, Y12
+	VMULPD  Y9, Y12, Y9
+	VMULPD  Y11, Y2, Y11
+	VADDPD  Y9, Y11, Y9
+	VSQRTPD Y9, Y11
+	VDIVPD  Y6, Y11, Y11
+	VADDPD  Y7, Y11, Y11
+	VMOVDQU Y10, 32(SI)(AX*8)
+	VMOVDQU Y9, 32(DI)(AX*8)
+	VMULPD  Y10, Y5, Y9
+	VDIVPD  Y11, Y9, Y9
+	VMULPD  Y8, Y4, Y8
+	VSUBPD  Y9, Y8, Y8
+	VMOVDQU Y8, 32(DX)(AX*8)
+	ADDQ    $0x00000008, AX
+	CMPQ    AX, CX
+	JB      vector
+
+vectorDone:
+	VZEROUPPER
+	RET
+
+// func sgdFloat64(weights *byte, gradients *byte, velocities *byte, n int, decay float64, momentum float64, gain float64, lr float64, nesterov bool)
+// Requires: AVX, AVX2, MMX+
+TEXT ·sgdFloat64(SB), NOSPLIT, $0-65
+	MOVQ         n+24(FP), CX
+	SHRQ         $0x03, CX
+	MOVQ         weights+0(FP), DX
+	MOVQ         gradients+8(FP), BX
+	MOVQ         velocities+16(FP), SI
+	VBROADCASTSD decay+32(FP), Y0
+	VBROADCASTSD momentum+40(FP), Y1
+	VBROADCASTSD gain+48(FP), Y2
+	VBROADCASTSD lr+56(FP), Y3
+	MOVQ         $0x0000000000000000, AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Y4
+	VCMPPD       $0x04, Y4, Y0, Y4
+	VMOVMSKPS    Y4, DI
+	MOVQ         $0x0000000000000000, AX
+	VMOVQ        AX, X4
+	VPBROADCASTQ X4, Y4
+	VCMPPD       $0x04, Y4, Y1, Y4
+	VMOVMSKPS    Y4, R8
+	MOVBLZX      nesterov+64(FP), R9
+	XORQ         AX, AX
+	ANDQ         $-8, CX
+	CMPQ         AX, CX
+	JAE          vectorDone
+
+vector:
+	PREFETCHT0 1024(DX)(AX*8)
+	PREFETCHT0 1024(BX)(AX*8)
+	PREFETCHT0 1024(SI)(AX*8)
+	VMOVDQU    (DX)(AX*8), Y4
+	VMOVDQU    (BX)(AX*8), Y5
+	TESTL      DI, DI
+	JZ         firstDecayed
+	VMULPD     Y4, Y0, Y6
+	VADDPD     Y6, Y5, Y5
+
+firstDecayed:
+	TESTL   R8, R8
+	JZ      firstMoved
+	VMULPD  Y5, Y2, Y6
+	VMULPD  (SI)(AX*8), Y1, Y7
+	VADDPD  Y6, Y7, Y6
+	VMOVDQU Y6, (SI)(AX*8)
+	TESTL   R9, R9
+	JZ      firstAhead
+	VMULPD  Y6, Y1, Y6
+	VADDPD  Y6, Y5, Y6
+
+firstAhead:
+	VMOVDQA Y6, Y5
+
+firstMoved:
+	VMULPD  Y5, Y3, Y5
+	VSUBPD  Y5, Y4, Y4
+	VMOVDQU Y4, (DX)(AX*8)
+	VMOVDQU 32(DX)(AX*8), Y4
+	VMOVDQU 32(BX)(AX*8), Y5
+	TESTL   DI, DI
+	JZ      secondDecayed
+	VMULPD  Y4, Y0, Y6
+	VADDPD  Y6, Y5, Y5
+
+secondDecayed:
+	TESTL   R8, R8
+	JZ      secondMoved
+	VMULPD  Y5, Y2, Y6
+	VMULPD  32(SI)(AX*8), Y1, Y7
+	VADDPD  Y6, Y7, Y6
+	VMOVDQU Y6, 32(SI)(AX*8)
+	TESTL   R9, R9
+	JZ      secondAhead
+	VMULPD  Y6, Y1, Y6
+	VADDPD  Y6, Y5, Y6
+
+secondAhead:
+	VMOVDQA Y6, Y5
+
+secondMoved:
+	VMULPD  Y5, Y3, Y5
+	VSUBPD  Y5, Y4, Y4
+	VMOVDQU Y4, 32(DX)(AX*8)
+	ADDQ    $0x00000008, AX
+	CMPQ    AX, CX
+	JB      vector
+
+vectorDone:
+	VZEROUPPER
+	RET
+
+// func finiteHalves(src *byte, n int, exponent uint64) bool
+// Requires: AVX, AVX2, MMX+
+TEXT ·finiteHalves(SB), NOSPLIT, $0-25
+	MOVQ         n+8(FP), CX
+	SHRQ         $0x01, CX
+	MOVQ         src+0(FP), DX
+	VPBROADCASTQ exponent+16(FP), Y0
+	MOVQ         $0x0000000000000000, AX
+	VMOVQ        AX, X1
+	VPBROADCASTQ X1, Y1
+	XORQ         AX, AX
+	ANDQ         $-32, CX
+	CMPQ         AX, CX
+	JAE          vectorDone
+
+vector:
+	PREFETCHT0 1024(DX)(AX*2)
+	VPAND      (DX)(AX*2), Y0, Y2
+	VPMAXUW    Y2, Y1, Y1
+	VPAND      32(DX)(AX*2), Y0, Y2
+	VPMAXUW    Y2, Y1, Y1
+	ADDQ       $0x00000020, AX
+	CMPQ       AX, CX
+	JB         vector
+
+vectorDone:
+	VPCMPEQW Y0, Y1, Y0
+	VPTEST   Y0, Y0
+	SETEQ    ret+24(FP)
+	VZEROUPPER
+	RET

@@ -1,7 +1,6 @@
 package kernel
 
 import (
-	"encoding/binary"
 	"math"
 	"unsafe"
 
@@ -21,24 +20,6 @@ func BFloat16From(f float32) uint16 {
 
 // BFloat16To returns the value of a bfloat16, exactly.
 func BFloat16To(b uint16) float32 { return math.Float32frombits(uint32(b) << 16) }
-
-// Finite reports whether a buffer of 16-bit floats has neither an infinity nor a NaN.
-func Finite(t driver.Type, data []byte) bool {
-	// Adding 1 to an exponent that is all ones carries into the sign.
-	const lanes = 0x0001_0001_0001_0001
-	exponent, one := uint64(0x7c00*lanes), uint64(0x0400*lanes)
-	if t == driver.BFloat16 {
-		exponent, one = 0x7f80*lanes, 0x0080*lanes
-	}
-	var carries uint64
-	for ; len(data) >= 8; data = data[8:] {
-		carries |= binary.NativeEndian.Uint64(data)&exponent + one
-	}
-	var rest [8]byte
-	copy(rest[:], data)
-	carries |= binary.NativeEndian.Uint64(rest[:])&exponent + one
-	return carries&(0x8000*lanes) == 0
-}
 
 // oddBits masks all but the leading 14 significant bits of a float64.
 const oddBits = 1<<39 - 1

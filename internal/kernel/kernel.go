@@ -1,4 +1,4 @@
-// Package kernel holds the element loops of the collectives, over untyped
+// Package kernel holds the element loops of the collectives and optimizers, over untyped
 // buffers.
 //
 // The buffers of one call hold the same number of elements, at any alignment,
@@ -51,6 +51,9 @@ type loops struct {
 	convert [nTypes][nTypes]func(dst, src ptr, n int) // to, from
 	dots    [nTypes]func(a, b ptr, n int) (ab, aa, bb float64)
 	blend   [nTypes]func(dst, a, b ptr, n int, ca, cb float64)
+	adam    [nTypes]adamLoop
+	sgd     [nTypes]sgdLoop
+	finite  func(src ptr, n int, exponent uint64) bool
 }
 
 var (

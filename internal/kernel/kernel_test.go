@@ -227,6 +227,10 @@ func TestNoAllocation(t *testing.T) {
 			}
 			if IsHalf(typ) {
 				SumWide(typ, dst, terms, 0.5)
+				Finite(typ, a)
+			} else {
+				(&Adam{Eps: 1}).Step(typ, dst, a, b, also)
+				(&SGD{Momentum: 1}).Step(typ, dst, a, b)
 			}
 			Dots(typ, a, b)
 			Blend(typ, dst, a, b, 1, 2)

@@ -31,7 +31,7 @@ func views[T number](dst, a, b ptr, n int) (d, x, y []T) {
 }
 
 func portableLoops() loops {
-	l := loops{name: "portable"}
+	l := loops{name: "portable", finite: finite}
 	addInteger[int8](&l, driver.Int8)
 	addInteger[int16](&l, driver.Int16)
 	addInteger[int32](&l, driver.Int32)
@@ -89,6 +89,7 @@ func addInteger[T integer](l *loops, t driver.Type) {
 func addFloat[T float](l *loops, t driver.Type) {
 	addNumber[T](l, t)
 	l.scale[t], l.dots[t], l.blend[t] = scaleFloat[T], dots[T], blend[T]
+	l.adam[t], l.sgd[t] = adam[T], sgd[T]
 }
 
 func sum[T number](dst, a, b ptr, n int) {

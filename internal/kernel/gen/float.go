@@ -171,11 +171,7 @@ func scale(t elem) {
 	enter(name, "scale", t.name)
 	k := begin(name, "dst, src", ", f float64)")
 	dst, src := k.buffer("dst", t.size), k.buffer("src", t.size)
-	f := do(asm.VBROADCASTSD, address(asm.Param("f")))
-	if t != f64 {
-		asm.VCVTPD2PSY(f, f.AsX())
-		asm.VBROADCASTSS(f.AsX(), f)
-	}
+	f := t.coefficient("f")
 	widen, narrow := t.widened(), t.narrowed()
 	k.lanewise([]operand.Mem{dst}, []operand.Mem{src}, func(in []operand.Op) []operand.Op {
 		v := widen(in[0])

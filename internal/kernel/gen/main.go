@@ -51,6 +51,11 @@ func main() {
 	}
 	sumWide(f16)
 	sumWide(bf16)
+	for _, t := range []elem{f32, f64} {
+		adam(t)
+		sgd(t)
+	}
+	finite()
 	asm.Generate()
 	source := fmt.Appendf(nil, goFormat, table.String(), declarations.String())
 	if err := os.WriteFile(*goPath, source, 0o644); err != nil {
