@@ -3,6 +3,7 @@ package tcp
 import (
 	"context"
 
+	"github.com/kolo-go/kolo/backends/tcp/internal/transport"
 	"github.com/kolo-go/kolo/internal/sys/shm"
 )
 
@@ -10,7 +11,7 @@ import (
 const leastShared = 8 << 10
 
 // Alloc gives memory from this rank's arena, which the other ranks of the host can map.
-// An allreduce in which all buffers are there makes no copy.
+// Long calls then work on the buffers where they lie.
 func (c *conn) Alloc(n int) ([]byte, func()) {
 	if n <= leastShared || c.members.Len() == 1 || !c.sharesMemory() {
 		return nil, nil
@@ -22,10 +23,25 @@ func (c *conn) Alloc(n int) ([]byte, func()) {
 	return buf, free
 }
 
-// arenas is the algorithms' view of this rank's arena and those of its group.
+// arenas is the algorithms' view of this rank's arena and those of its group, for calls that use one waiter.
 type arenas struct {
 	*shm.Arena
-	c *conn
+	c      *conn
+	waiter *transport.Waiter
+	mapped map[int][]byte // by rank
+}
+
+// newArenas returns a view whose mappings end with the conn. c.mu is held, if others can have c.
+func (c *conn) newArenas(waiter *transport.Waiter) arenas {
+	a := arenas{&c.job.arena, c, waiter, make(map[int][]byte)}
+	c.arenas = append(c.arenas, a)
+	return a
+}
+
+func (a arenas) unmap() {
+	for _, arena := range a.mapped {
+		shm.Unmap(arena)
+	}
 }
 
 // Map fetches the arena in a goroutine, so that the wait for it ends on a fault like any other.
@@ -36,16 +52,16 @@ func (a arenas) Map(rank, size int) ([]byte, error) {
 	var memory []byte
 	done := make(chan error, 1)
 	go func() {
-		defer c.waiter.Wake()
+		defer a.waiter.Wake()
 		var failure error
 		memory, failure = c.job.fetchArena(ctx, c.members.ParentRank(rank), size)
 		done <- failure
 	}()
-	err := c.waiter.Await(func() bool { return len(done) > 0 })
+	err := a.waiter.Await(func() bool { return len(done) > 0 })
 	cancel()
 	failure := <-done
-	shm.Unmap(c.arenas[rank])
-	c.arenas[rank] = memory
+	shm.Unmap(a.mapped[rank])
+	a.mapped[rank] = memory
 	if err == nil && failure != nil && !hungUp(failure) {
 		c.job.warnNoSharedMemory(failure)
 	}

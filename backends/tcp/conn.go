@@ -15,7 +15,6 @@ import (
 	"github.com/kolo-go/kolo/distributed/driver"
 	"github.com/kolo-go/kolo/groups"
 	"github.com/kolo-go/kolo/internal/backend"
-	"github.com/kolo-go/kolo/internal/sys/shm"
 )
 
 // conn is one rank's end of a group. Its ranks count within the group.
@@ -34,9 +33,9 @@ type conn struct {
 	// These belong to the running collective.
 	algo   *algo.Group
 	waiter *transport.Waiter
-	arenas map[int][]byte // other ranks', by rank
 
 	mu        sync.Mutex
+	arenas    []arenas
 	mailboxes map[route]*mailbox
 	waiters   []*transport.Waiter // of the mailboxes and the packets
 }
@@ -45,14 +44,14 @@ type conn struct {
 func (j *job) newConn(id uint64, members groups.Set, topology groups.Topology) *conn {
 	c := &conn{
 		job: j, id: id, members: members, rank: members.GroupRank(j.rank), topology: topology,
-		links: j.network.NewGroup(id), mailboxes: make(map[route]*mailbox), arenas: make(map[int][]byte),
+		links: j.network.NewGroup(id), mailboxes: make(map[route]*mailbox),
 	}
 	c.waiter = transport.NewWaiter(j.policy, c.guardCollective)
 	cfg := algo.Config{Rank: c.rank, Topology: topology, Streams: c.socketsOnly(), Connect: func(peer int) (algo.Link, error) {
 		return c.links.Link(c.waiter, members.ParentRank(peer), channelCollective)
 	}}
 	if c.sharesMemory() {
-		cfg.Memory = arenas{&j.arena, c}
+		cfg.Memory = c.newArenas(c.waiter)
 	}
 	c.algo = algo.New(cfg)
 	c.algo.SetDepth(j.depth)
@@ -231,10 +230,10 @@ func (c *conn) release() {
 	delete(c.job.conns, c.id)
 	c.job.mu.Unlock()
 	c.links.Close()
-	for _, arena := range c.arenas {
-		shm.Unmap(arena)
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.algo, c.mailboxes = nil, nil // a closed model may be kept for long
+	for _, a := range c.arenas {
+		a.unmap()
+	}
+	c.algo, c.mailboxes, c.arenas = nil, nil, nil // a closed model may be kept for long
 }

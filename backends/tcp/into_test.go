@@ -53,3 +53,29 @@ func TestAllReduceIntoMeetsAllReduceAndSparesSrc(t *testing.T) {
 		}
 	}
 }
+
+// The receiver of the second message comes only once its Send has returned.
+func TestLongMessagesFromAlloc(t *testing.T) {
+	const n = 1 << 18
+	sent := make(chan struct{})
+	require.NoError(t, together(world(t, 2), func(m distributed.ComputationModel) error {
+		xs, free := distributed.Alloc[int](m, n)
+		defer free()
+		for i := range 2 {
+			if m.Rank() == 1 {
+				if i == 1 {
+					<-sent
+				}
+				assert.NoError(t, distributed.RecvInto(t.Context(), m, xs, 0))
+				assert.True(t, slices.Equal(xs, slices.Repeat([]int{i + 1}, n)))
+				continue
+			}
+			copy(xs, slices.Repeat([]int{i + 1}, n))
+			assert.NoError(t, distributed.Send(t.Context(), m, xs, 1))
+			if clear(xs); i == 1 {
+				close(sent)
+			}
+		}
+		return m.Barrier(t.Context())
+	}))
+}

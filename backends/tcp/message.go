@@ -34,6 +34,7 @@ type mailbox struct {
 	channel uint8
 	waiter  *transport.Waiter
 	link    transport.Link // nil until it is first used
+	arenas  *algo.Arenas   // of a mailbox for messages
 	flow
 	long bool // the call receives a long message, whose Send has begun and may yet succeed
 }
@@ -57,7 +58,9 @@ func (f *flow) grace() time.Duration { return causeWait - time.Since(f.flowed) }
 func (c *conn) newMailbox(r route, channels uint8) *mailbox {
 	box := &mailbox{peer: r.from + r.to - c.rank, channel: r.channel(channels)}
 	box.waiter = transport.NewWaiter(c.job.policy, func() (time.Duration, error) { return c.guardMessage(box) })
-	box.waiter.OnFull(func() { c.urge(box.peer) })
+	if r.from == c.rank {
+		box.waiter.OnFull(func() { c.urge(box.peer) })
+	}
 	c.waiters = append(c.waiters, box.waiter)
 	return box
 }
@@ -85,7 +88,8 @@ func (c *conn) mailbox(r route) *mailbox {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.mailboxes[r] == nil {
-		c.mailboxes[r] = c.newMailbox(r, channelMessages)
+		box := c.newMailbox(r, channelMessages)
+		box.arenas, c.mailboxes[r] = &algo.Arenas{Memory: c.newArenas(box.waiter)}, box
 	}
 	return c.mailboxes[r]
 }
@@ -109,13 +113,20 @@ func (c *conn) guardMessage(box *mailbox) (time.Duration, error) {
 }
 
 // message runs a transfer on a route.
-func (c *conn) message(ctx context.Context, r route, transfer func(algo.Link, []byte, bool) error, buf []byte) error {
+func (c *conn) message(ctx context.Context, r route, buf []byte) error {
 	box := c.mailbox(r)
 	box.long = len(buf) > driver.EagerLimit && r.to == c.rank
 	err := c.begin(ctx, box)
 	if err == nil {
-		_, onSockets := box.link.(*transport.Stream)
-		err = transfer(box.link, buf, onSockets)
+		arenas := box.arenas
+		if _, onSockets := box.link.(*transport.Stream); onSockets {
+			arenas = nil
+		}
+		if r.to == c.rank {
+			err = algo.Recv(box.link, buf, r.from, arenas)
+		} else {
+			err = algo.Send(box.link, buf, arenas)
+		}
 	}
 	if err = box.end(err); err != nil {
 		return c.diagnose(ctx, err, c.health.MessageFault, true)
@@ -127,10 +138,10 @@ func (c *conn) Send(ctx context.Context, buf []byte, to int) error {
 	if f := c.health.MessageFault(); f != nil {
 		return c.blame(*f)
 	}
-	return c.message(ctx, route{c.rank, to}, algo.Send, buf)
+	return c.message(ctx, route{c.rank, to}, buf)
 }
 
 // Recv looks for a fault only when it must wait, so that what has arrived is delivered.
 func (c *conn) Recv(ctx context.Context, buf []byte, from int) error {
-	return c.message(ctx, route{from, c.rank}, algo.Recv, buf)
+	return c.message(ctx, route{from, c.rank}, buf)
 }

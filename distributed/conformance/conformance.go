@@ -76,6 +76,7 @@ var checks = []check{
 	{name: "Scans", body: checkScans},
 	{name: "Locations", body: checkLocations},
 	{name: "Alloc", body: checkAlloc},
+	{name: "AllocMoves", body: checkAllocMoves},
 	{name: "Messages", body: checkMessages, peers: true},
 	{name: "Matching", body: checkMatching},
 	{name: "MessagePrograms", body: checkMessagePrograms},

@@ -37,6 +37,7 @@ type block struct {
 	span
 	start   uintptr
 	lent    bool // other processes may be writing to it
+	shown   int  // loans for reading only
 	private bool // it has left the file, whose range stays as it is until the file is closed
 }
 
@@ -107,7 +108,7 @@ func (a *Arena) free(object *byte, b *block) {
 	switch {
 	case mapOver(pagesIn(object, b.size), nil, 0, false) != nil:
 		stuck.Store(object, nil)
-	case b.lent || b.private:
+	case b.lent || b.shown > 0 || b.private:
 		// A slower rank may still be reading the range, and would take zeros for its input.
 	case discard(a.file, b.offset, b.size):
 		a.spans = slices.DeleteFunc(a.spans, func(other span) bool { return other == b.span })
@@ -125,22 +126,23 @@ func (a *Arena) holder(buf []byte) *block {
 	return nil
 }
 
-// Lend returns buf's offset in the file, if it lies there, for other processes to
-// write to until Reclaim. One part of a block is on loan at a time, since a failed
-// loan takes the whole block out of the file.
-func (a *Arena) Lend(buf []byte) (offset int, ok bool) {
+// Lend returns buf's offset in the file, if it lies there, for other processes to read until Reclaim, and with
+// write to write to. A loan for writing is a block's only one, since a failed loan takes the whole block out of the file.
+func (a *Arena) Lend(buf []byte, write bool) (offset int, ok bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	b := a.holder(buf)
-	if b == nil || b.lent || b.private {
+	if b == nil || b.lent || b.private || write && b.shown > 0 {
 		return 0, false
 	}
-	b.lent = true
+	if b.lent = write; !write {
+		b.shown++
+	}
 	return b.offset + int(addressOf(buf)-b.start), true
 }
 
-// Reclaim ends a loan. After a failed one the block becomes a private copy,
-// which late writes do not reach.
+// Reclaim ends a loan. After a failed one the block becomes a private copy, which
+// late writes do not reach, and whose changes late readers do not see.
 func (a *Arena) Reclaim(buf []byte, failed bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -148,10 +150,10 @@ func (a *Arena) Reclaim(buf []byte, failed bool) {
 	if b == nil {
 		return
 	}
-	b.lent, b.private = false, failed
-	if !failed {
+	if b.lent, b.shown = false, max(b.shown-1, 0); !failed || b.private {
 		return
 	}
+	b.private = true
 	// Copying by page faults loses no write that this process makes meanwhile.
 	pages := unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(&buf[0]), -int(addressOf(buf)-b.start))), b.size)
 	if mapOver(pages, a.file, b.offset, false) == nil && !copyOnWrite(pages) {

@@ -17,7 +17,7 @@ func alloc(t *testing.T, a *Arena) (own, peer []byte, free func()) {
 	t.Helper()
 	own, free, err := a.Alloc(size)
 	require.NoError(t, err)
-	offset, ok := a.Lend(own)
+	offset, ok := a.Lend(own, true)
 	require.True(t, ok)
 	a.Reclaim(own, false)
 	mapping, err := Map(a.file, offset+size)
@@ -43,7 +43,7 @@ func TestFreedMemoryIsSafeAndApartFromItsSuccessor(t *testing.T) {
 	assert.Equal(t, 0, a.spans[0].offset, "the range is reused")
 	fill(old, 2)
 	assert.True(t, holds(next, 0))
-	_, ok := a.Lend(old)
+	_, ok := a.Lend(old, true)
 	assert.False(t, ok)
 }
 
@@ -52,15 +52,15 @@ func TestAfterAFailedLoanNoPeerWrites(t *testing.T) {
 	defer a.Close()
 	own, peer, free := alloc(t, &a)
 	fill(own, 1)
-	_, ok := a.Lend(own[5000:9000])
+	_, ok := a.Lend(own[5000:9000], true)
 	require.True(t, ok)
-	_, ok = a.Lend(own[20_000:])
+	_, ok = a.Lend(own[20_000:], true)
 	require.False(t, ok, "one loan at a time")
 	a.Reclaim(own[5000:9000], true)
 
 	fill(peer, 2)
 	assert.True(t, holds(own, 1))
-	_, ok = a.Lend(own)
+	_, ok = a.Lend(own, true)
 	assert.False(t, ok)
 
 	free()
@@ -70,13 +70,32 @@ func TestAfterAFailedLoanNoPeerWrites(t *testing.T) {
 	assert.True(t, holds(next, 0), "nor to a later slice")
 }
 
+func TestLoansForReadingShareABlock(t *testing.T) {
+	var a Arena
+	defer a.Close()
+	own, peer, free := alloc(t, &a)
+	defer free()
+	fill(own, 1)
+	for _, part := range [][]byte{own[:5000], own[5000:]} {
+		_, ok := a.Lend(part, false)
+		require.True(t, ok)
+	}
+	_, ok := a.Lend(own, true)
+	require.False(t, ok)
+	a.Reclaim(own[:5000], true)
+	fill(own, 2)
+	a.Reclaim(own[5000:], true)
+	assert.True(t, holds(peer, 1))
+	assert.True(t, holds(own, 2))
+}
+
 // A slower rank may still be reducing from the block, and its call can succeed.
 func TestFreeingAfterAFailedLoanLeavesWhatPeersRead(t *testing.T) {
 	var a Arena
 	defer a.Close()
 	own, peer, free := alloc(t, &a)
 	fill(own, 1)
-	_, ok := a.Lend(own)
+	_, ok := a.Lend(own, true)
 	require.True(t, ok)
 	a.Reclaim(own, true)
 	fill(own, 2)

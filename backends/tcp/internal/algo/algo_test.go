@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kolo-go/kolo/distributed/driver"
+	"github.com/kolo-go/kolo/internal/kernel"
 )
 
 var byteSum = driver.Reduction{Type: driver.Uint8, Op: driver.Sum, Scale: 1}
@@ -402,6 +403,66 @@ func TestArenasGiveTheRingsBitsWithoutItsCopies(t *testing.T) {
 				ring, sent := reduce(fallback[0], fallback[1], fallback[2])
 				assert.Greater(t, sent, length/2)
 				assert.True(t, bytes.Equal(direct, ring), "%d ranks, scale %v", n, scale)
+			}
+		}
+	}
+}
+
+// Each call runs with all buffers in arenas, with one rank's outside, and with a rank that cannot map.
+func TestCallsInArenasGiveTheLinksResultWithoutItsCopies(t *testing.T) {
+	const part = 800_064 // which is too long for a link to hold
+	sum := driver.Reduction{Type: driver.Float32, Op: driver.Sum, Scale: 1.0 / 3}
+	halves := driver.Reduction{Type: driver.BFloat16, Op: driver.Sum, Scale: 1}
+	for name, call := range map[string]func(g *Group, dst, src []byte, bounds []int) error{
+		"broadcast": func(g *Group, _, src []byte, _ []int) error { return g.CheckedBroadcast(7, src, 1) },
+		"allgather": func(g *Group, dst, src []byte, bounds []int) error {
+			return g.CheckedAllGather(7, dst, src[:part], bounds)
+		},
+		"ragged allgather": func(g *Group, _, src []byte, bounds []int) error {
+			bounds[1] = 0
+			return g.AllGather(src, bounds)
+		},
+		"reducescatter": func(g *Group, dst, src []byte, bounds []int) error {
+			return g.ReduceScatter(7, dst[:part], src, bounds, sum)
+		},
+		"in place": func(g *Group, _, src []byte, bounds []int) error {
+			return g.ReduceScatter(7, src[bounds[g.rank]:][:part], src, bounds, halves)
+		},
+		"alltoall": func(g *Group, dst, src []byte, _ []int) error { return g.CheckedAllToAll(7, dst, src) },
+		"message": func(g *Group, dst, src []byte, _ []int) error {
+			l, _ := g.link(1 - min(g.rank, 1))
+			switch arenas := (&Arenas{Memory: g.direct.Memory}); g.rank {
+			case 0:
+				return Send(l, src, arenas)
+			case 1:
+				return Recv(l, dst, 0, arenas)
+			}
+			return nil
+		},
+	} {
+		for _, n := range []int{2, 3} {
+			run := func(outside, noMap int) (results [][]byte, mostSent int) {
+				net := newNetwork(make([]string, n), n*part+1000)
+				net.noMap, results = noMap, make([][]byte, 2*n)
+				require.NoError(t, net.run(func(g *Group) error {
+					dst, src, bounds := make([]byte, n*part), net.arenas[g.rank][64*g.rank:][:n*part], []int(nil)
+					if g.rank == outside {
+						src = make([]byte, n*part)
+					}
+					for i := 0; i < len(src); i += 4 {
+						binary.NativeEndian.PutUint32(src[i:], math.Float32bits(float32(i%1009)/float32(3+g.rank))&^0x4000)
+					}
+					results[g.rank], results[n+g.rank] = dst, src
+					return call(g, dst, src, kernel.EqualBounds(&bounds, n, part))
+				}), name)
+				return results, slices.MaxFunc(net.costs, func(a, b cost) int { return a.sent - b.sent }).sent
+			}
+			direct, sent := run(-1, -1)
+			assert.Less(t, sent, 1000, name)
+			for _, fallback := range [][2]int{{0, -1}, {-1, 1}} {
+				byLinks, sent := run(fallback[0], fallback[1])
+				assert.GreaterOrEqual(t, sent, part, name)
+				assert.True(t, slices.EqualFunc(direct, byLinks, bytes.Equal), "%s on %d ranks", name, n)
 			}
 		}
 	}

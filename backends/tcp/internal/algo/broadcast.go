@@ -16,13 +16,27 @@ func (g *Group) CheckedBroadcast(digest uint64, buf []byte, root int) error {
 		}
 		return g.exchange(digest, buf, payload, driver.Reduction{})
 	}
-	return g.checked(digest, func() error { return g.Broadcast(buf, root) })
+	if !g.mayBeDirect(len(buf)) {
+		return g.checked(digest, func() error { return g.passDown(buf, root) })
+	}
+	if done, err := g.tryDirect(digest, buf, true, func(buffers [][]byte) { g.broadcastInPlace(buffers, root) }); done || err != nil {
+		return err
+	}
+	return g.passDown(buf, root)
 }
 
-// Broadcast copies root's buf to all, piece by piece down a tree. It has no check.
+// Broadcast is CheckedBroadcast for ranks that are known to agree.
+func (g *Group) Broadcast(buf []byte, root int) error {
+	if g.mayBeDirect(len(buf)) {
+		return g.CheckedBroadcast(0, buf, root)
+	}
+	return g.passDown(buf, root)
+}
+
+// passDown copies root's buf to all, piece by piece down a tree.
 // The tree is binomial, for the fewest steps, until there are pieces enough to
 // fill a chain, in which no rank sends more than it receives.
-func (g *Group) Broadcast(buf []byte, root int) error {
+func (g *Group) passDown(buf []byte, root int) error {
 	t, n := g.all, g.size
 	fromRoot := (t.me - slices.Index(t.ranks, root) + n) % n // counted from the root
 	// The parent is up ranks back, and the children each power of two below fan ahead.

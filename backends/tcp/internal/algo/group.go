@@ -10,7 +10,7 @@
 // the ranks' digests. A short payload is piggybacked on it. A longer one goes on to:
 //
 //   - a ring (ring.go) or recursive halving and doubling (reduce.go), for a reduction;
-//   - a reduction in the ranks' own buffers (direct.go), if all are in shared memory;
+//   - work in the ranks' own buffers, if all are in shared memory (direct.go) or the sender's is (show.go);
 //   - a sum in float32 (wide.go), for 16-bit floats;
 //   - a tree or a chain (broadcast.go), for a broadcast;
 //   - a ring, Bruck's algorithm or pairwise swaps (move.go), for the others.
@@ -152,7 +152,7 @@ func New(cfg Config) *Group {
 	g := &Group{
 		rank: cfg.Rank, size: topo.Size(), connect: cfg.Connect, links: make([]Link, topo.Size()),
 		local: teamOf(topo.Node(topo.NodeRank(cfg.Rank)).Ranks(), cfg.Rank),
-		rails: topo.Size(), direct: direct{memory: cfg.Memory}, topology: topo, streams: cfg.Streams,
+		rails: topo.Size(), direct: direct{Arenas: Arenas{Memory: cfg.Memory}}, topology: topo, streams: cfg.Streams,
 	}
 	var all, cross []int
 	for node := range topo.NNodes() {

@@ -39,17 +39,36 @@ func (g *Group) swap(localPiece, to int, out []byte, from int, in []byte, with *
 	return err
 }
 
-// Send sends buf over a link, which may be a stream, for Recv to take.
-func Send(l Link, buf []byte, stream bool) error {
-	return eachPiece(buf, stream, func(piece []byte) error { return l.Send(nil, piece) })
+// ringPieces is how many pieces a link within a host holds. The receiver copies while the sender does, and need not be there.
+const ringPieces = Window + 2
+
+// Send sends buf over a link, for Recv to take. arenas is nil for a stream. A message is shown
+// only if it is too long for the link to hold, since its sender has to wait for the receiver anyway.
+func Send(l Link, buf []byte, arenas *Arenas) error {
+	if arenas != nil && len(buf) > ringPieces*pieceSize {
+		shown, err := arenas.show(l, buf)
+		if shown {
+			shown, err = arenas.wasTaken(l, buf, err)
+		}
+		if shown || err != nil {
+			return err
+		}
+	}
+	return eachPiece(buf, arenas == nil, func(piece []byte) error { return l.Send(nil, piece) })
 }
 
-// Recv fills buf with what Send sent.
-func Recv(l Link, buf []byte, stream bool) error { return eachPiece(buf, stream, l.Recv) }
+// Recv fills buf with what Send sent from a rank.
+func Recv(l Link, buf []byte, from int, arenas *Arenas) error {
+	if arenas != nil && len(buf) > ringPieces*pieceSize {
+		if taken, err := arenas.take(l, buf, from); taken || err != nil {
+			return err
+		}
+	}
+	return eachPiece(buf, arenas == nil, l.Recv)
+}
 
 func eachPiece(buf []byte, stream bool, move func([]byte) error) (err error) {
-	const pieces = Window + 2 // as many as a ring holds: the receiver copies while the sender does, and need not be there
-	size := min(max((len(buf)/pieces+64)&^63, 8<<10), pieceSize)
+	size := min(max((len(buf)/ringPieces+64)&^63, 8<<10), pieceSize)
 	if stream {
 		size = longPiece
 	}
@@ -75,8 +94,16 @@ func allPairsPiece(ranks int) int {
 // all leave at once, so that none waits for another, and the rest one distance at a time.
 func (g *Group) AllToAll(recv, send [][]byte) error {
 	const short = 8 << 10
+	if g.direct.Memory != nil && max(longestOf(send), longestOf(recv)) >= leastShown {
+		var err error
+		if recv, send, err = g.showParts(recv, send); err != nil {
+			return err
+		}
+		defer clear(recv)
+		defer clear(send)
+	}
 	piece := allPairsPiece(g.local.size())
-	if piece < pieceSize && g.direct.memory != nil {
+	if piece < pieceSize && g.direct.Memory != nil {
 		return g.allToAllInRounds(recv, send, piece)
 	}
 	for distance := 1; distance < g.size; distance++ {
@@ -138,13 +165,14 @@ func (g *Group) CheckedAllToAll(digest uint64, dst, src []byte) error {
 func (g *Group) CheckedAllGather(digest uint64, dst, src []byte, bounds []int) error {
 	own := dst[bounds[g.rank]:bounds[g.rank+1]]
 	inPlace := len(src) > 0 && &src[0] == &own[0]
-	return g.checked(digest, func() error {
-		if !ringSuits(&g.all, len(dst)) || !inPlace && kernel.Overlap(dst, src) {
+	overlaps := !inPlace && kernel.Overlap(dst, src)
+	byLinks := func() error {
+		if !ringSuits(&g.all, len(dst)) || overlaps {
 			if _, err := g.open(0, nil); err != nil {
 				return err
 			}
 			copy(own, src)
-			return g.AllGather(dst, bounds)
+			return g.gatherByLinks(dst, bounds)
 		}
 		segments := g.parts(dst, bounds)
 		defer clear(segments)
@@ -153,11 +181,31 @@ func (g *Group) CheckedAllGather(digest uint64, dst, src []byte, bounds []int) e
 			own = nil
 		}
 		return g.ring(g.all, segments, segments, own, driver.Reduction{}, gathering)
-	})
+	}
+	if !g.mayBeDirect(len(src)) {
+		return g.checked(digest, byLinks)
+	}
+	offered := src
+	if overlaps { // this rank would write to what the others read
+		offered = nil
+	}
+	if done, err := g.tryDirect(digest, offered, false, func(buffers [][]byte) { g.allGatherInPlace(dst, bounds, buffers, false) }); done || err != nil {
+		return err
+	}
+	return byLinks()
 }
 
 // AllGather fills buf, in which rank r's part lies between its bounds. It has no check.
 func (g *Group) AllGather(buf []byte, bounds []int) error {
+	if g.mayBeDirect(len(buf) / g.size) {
+		if done, err := g.tryDirect(0, buf, false, func(buffers [][]byte) { g.allGatherInPlace(buf, bounds, buffers, true) }); done || err != nil {
+			return err
+		}
+	}
+	return g.gatherByLinks(buf, bounds)
+}
+
+func (g *Group) gatherByLinks(buf []byte, bounds []int) error {
 	if ringSuits(&g.all, len(buf)) {
 		segments := g.parts(buf, bounds)
 		defer clear(segments)

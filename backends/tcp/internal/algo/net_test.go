@@ -210,7 +210,10 @@ type testMemory struct {
 	rank int
 }
 
-func (m testMemory) Lend(buf []byte) (int, bool) {
+func (m testMemory) Lend(buf []byte, _ bool) (int, bool) {
+	if len(buf) == 0 || m.net.arenas == nil {
+		return 0, false
+	}
 	arena := m.net.arenas[m.rank]
 	return cap(arena) - cap(buf), &arena[cap(arena)-1] == &buf[:cap(buf)][cap(buf)-1]
 }

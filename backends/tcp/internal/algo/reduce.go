@@ -32,8 +32,8 @@ func (g *Group) AllReduce(digest uint64, dst, src []byte, r driver.Reduction) er
 		}
 		return err
 	}
-	if g.direct.memory != nil && ringSuits(&g.all, len(src)) {
-		if done, err := g.tryDirect(digest, dst, src, r); done || err != nil {
+	if g.direct.Memory != nil && ringSuits(&g.all, len(src)) {
+		if done, err := g.tryAllReduceDirect(digest, dst, src, r); done || err != nil {
 			return err
 		}
 		return g.allReduceAmong(g.all, dst, src, r)
@@ -44,6 +44,14 @@ func (g *Group) AllReduce(digest uint64, dst, src []byte, r driver.Reduction) er
 		}
 		return g.allReduceByHost(dst, src, r)
 	})
+}
+
+// tryAllReduceDirect offers no buffer if src is not dst, as the others would read this rank's input from there.
+func (g *Group) tryAllReduceDirect(digest uint64, dst, src []byte, r driver.Reduction) (done bool, err error) {
+	if &dst[0] != &src[0] {
+		dst = nil
+	}
+	return g.tryDirect(digest, dst, true, func(buffers [][]byte) { g.allReduceInPlace(buffers, r) })
 }
 
 // allReduceAmong is an allreduce within one team, by the algorithm that suits its length.
@@ -181,10 +189,19 @@ func (g *Group) ReduceScatter(digest uint64, dst, src []byte, bounds []int, r dr
 	}
 	segments := g.parts(src, bounds)
 	defer clear(segments)
-	return g.checked(digest, func() error {
+	byRing := func() error {
 		if g.isWide(r) {
 			return g.reduceScatterWide(dst, segments, r)
 		}
 		return g.ring(g.all, nil, segments, dst, r, reducing)
-	})
+	}
+	// The ring shares out the work of a long part, as that of a reduce, which here would be one rank's.
+	if longest, _ := kernel.Longest(bounds); !g.mayBeDirect(len(src)) || longest > 2*len(src)/g.size || g.isWide(r) && !g.sumsRaw() {
+		return g.checked(digest, byRing)
+	}
+	done, err := g.tryDirect(digest, src, false, func(buffers [][]byte) { g.reduceScatterInPlace(dst, buffers, bounds[g.rank], r) })
+	if done || err != nil {
+		return err
+	}
+	return byRing()
 }

@@ -58,10 +58,10 @@ func (g *Group) allReduceWide(digest uint64, dst, src []byte, r driver.Reduction
 	defer g.forgetSegments()
 	results, segments := g.split(g.all, dst, src, g.size)
 	sum := func() error { return g.sumRaw(results, segments, results[g.all.me], r) }
-	if g.direct.memory == nil || !ringSuits(&g.all, len(src)) {
+	if g.direct.Memory == nil || !ringSuits(&g.all, len(src)) {
 		return g.checked(digest, sum)
 	}
-	if done, err := g.tryDirect(digest, dst, src, r); done || err != nil {
+	if done, err := g.tryAllReduceDirect(digest, dst, src, r); done || err != nil {
 		return err
 	}
 	return sum()

@@ -227,11 +227,11 @@ func (c *conn) AllToAll(_ context.Context, recv, send [][]byte) error {
 }
 
 func (c *conn) Send(_ context.Context, buf []byte, to int) error {
-	return Send(c.channel(c.Rank(), to, to), buf, false)
+	return Send(c.channel(c.Rank(), to, to), buf, &Arenas{Memory: testMemory{c.world.net, 0}})
 }
 
 func (c *conn) Recv(_ context.Context, buf []byte, from int) error {
-	return Recv(c.channel(from, c.Rank(), from), buf, false)
+	return Recv(c.channel(from, c.Rank(), from), buf, from, new(Arenas))
 }
 
 func (c *conn) Split(_ context.Context, members groups.Set) (driver.Conn, error) {

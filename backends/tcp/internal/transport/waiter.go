@@ -55,7 +55,7 @@ func (w *Waiter) End() {
 	}
 }
 
-// OnFull has f called before each sleep for room in a link.
+// OnFull is for a Waiter that sends. It has f called before each sleep for room in a link, or for the receiver's answer.
 func (w *Waiter) OnFull(f func()) { w.full = f }
 
 // SetPolicy changes how later waits are spent.
@@ -133,7 +133,7 @@ func (w *Waiter) sleep(c condition) error {
 		if err := w.pump(); err != nil || c.arm() {
 			return err
 		}
-		if w.full != nil && isForRoom(c) {
+		if w.full != nil && isForReceiver(c) {
 			w.full()
 		}
 		err := w.sleepOnce()
@@ -144,12 +144,13 @@ func (w *Waiter) sleep(c condition) error {
 	}
 }
 
-func isForRoom(c condition) bool {
+func isForReceiver(c condition) bool {
 	if s, ok := c.(*streamGoal); ok {
 		return s.goal == credit
 	}
-	_, ok := c.(*ringRoom)
-	return ok
+	_, room := c.(*ringRoom)
+	_, answer := c.(*ringData)
+	return room || answer
 }
 
 // sleepOnce sleeps until something may have changed.
