@@ -169,6 +169,9 @@ func (m *model) collective(ctx context.Context, c *call, body func() error) (err
 	if err != nil || c.invalid != nil {
 		err = m.callerError(ctx, c, err)
 		m.countFailure()
+		if m.failure.Load() != nil {
+			m.unreported.Store(false)
+		}
 		err = m.wrap(c, err)
 	} else {
 		m.scratch.release()

@@ -22,7 +22,8 @@ type allocation struct {
 	wrapped bool // another library owns the memory, and works on it in stream
 	stream  uintptr
 
-	queued atomic.Pointer[queuedCall] // the latest call on it, unless that is known to be over
+	mu     sync.Mutex
+	queued []queuedCall // the latest of each model, unless it is known to be over; never changed in place
 }
 
 // allocBeside returns n new bytes where p is. Only on the host are they zero.
@@ -51,15 +52,12 @@ func (p *allocation) valid() error {
 }
 
 // ready returns once the queued work on the memory is done: Kolo's, and its owner's.
-func (p *allocation) ready(ctx context.Context) error {
+func (p *allocation) ready(ctx context.Context, reading bool) error {
 	if err := p.valid(); err != nil || p == nil {
 		return err
 	}
-	if call := p.queued.Load(); call != nil {
-		defer p.queued.CompareAndSwap(call, nil)
-		if err := call.m.awaitQueued(ctx); err != nil {
-			return err
-		}
+	if err := p.awaitCalls(ctx, reading); err != nil {
+		return err
 	}
 	if p.wrapped {
 		return p.memory.Await(ctx, p.stream)
@@ -143,7 +141,7 @@ func (b Buffer) Zero() error {
 		return nil
 	}
 	defer runtime.KeepAlive(b.on)
-	if err := b.on.ready(context.Background()); err != nil || len(b.data) == 0 {
+	if err := b.on.ready(context.Background(), false); err != nil || len(b.data) == 0 {
 		return err
 	}
 	return b.on.memory.Zero(b.data)
@@ -180,8 +178,8 @@ func CopyBuffers(dst, src []Buffer) error {
 		default:
 			r.memory = to.on.memory
 		}
-		for _, on := range [...]*allocation{to.on, from.on} {
-			if err := on.ready(context.Background()); err != nil {
+		for side, on := range [...]*allocation{from.on, to.on} {
+			if err := on.ready(context.Background(), side == 0); err != nil {
 				return err
 			}
 		}

@@ -147,7 +147,7 @@ func (m *model) admitMessage(ctx context.Context, op *messageOp) (run bool, err 
 	case op.on == nil:
 		return true, nil
 	default:
-		if err = op.on.ready(ctx); err == nil {
+		if err = op.on.ready(ctx, sending); err == nil {
 			return true, nil
 		}
 		err = m.failMessage(ctx, op.Action, err)

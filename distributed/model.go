@@ -110,6 +110,8 @@ type model struct {
 	record  callRecord // of a world
 	witness witness    // of a world
 
+	unreported atomic.Bool // a call was made with OnStream, and the program has had no failure since
+
 	queue *matching.Queue // nil if it carries no messages
 
 	mu sync.Mutex // guards what lifetime and monitoring say

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/kolo-go/kolo/internal/backend"
@@ -24,6 +25,7 @@ func OnStream(stream uintptr) CallOption { return CallOption(backend.SetStream(s
 func Synchronize(ctx context.Context, m ComputationModel) error {
 	core := coreOf(m)
 	if err := core.begin(ctx, stateMessage); err != nil {
+		core.unreported.Store(false)
 		return core.explainFailure("Synchronize", err)
 	}
 	core.leave(-stateMessage)
@@ -32,6 +34,9 @@ func Synchronize(ctx context.Context, m ComputationModel) error {
 
 func (m *model) awaitFamily(ctx context.Context) error {
 	err := m.awaitQueued(ctx)
+	if err != nil {
+		m.unreported.Store(false)
+	}
 	for _, g := range m.groups() {
 		if err == nil {
 			err = g.awaitFamily(ctx)
@@ -40,15 +45,14 @@ func (m *model) awaitFamily(ctx context.Context) error {
 	return err
 }
 
-// awaitQueued waits for m's own queued work. It leaves out a failure that m has returned already, so that the memory can be used again.
+// awaitQueued waits for m's own queued work, unless m is closed.
 func (m *model) awaitQueued(ctx context.Context) error {
 	if m.hooks.Queue == nil || !m.enterOpen() {
 		return nil
 	}
 	defer m.leave(-stateMessage)
-	known := m.failure.Load() != nil
 	err := m.hooks.Queue.Wait(ctx)
-	if err == nil || known {
+	if err == nil {
 		return nil
 	}
 	c := call{kind: kindSynchronize}
@@ -56,13 +60,44 @@ func (m *model) awaitQueued(ctx context.Context) error {
 }
 
 // A queuedCall marks memory on which a model may still have work.
-type queuedCall struct{ m *model }
+type queuedCall struct {
+	m      *model
+	failed bool // it returned an error itself
+}
+
+// mark notes a call on the memory, in place of its model's earlier ones.
+func (p *allocation) mark(call queuedCall) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queued = append(slices.DeleteFunc(slices.Clone(p.queued), func(other queuedCall) bool { return other.m == call.m || other.m.isGone() }), call)
+}
+
+// awaitCalls waits for the calls that are queued on the memory. One that has failed fails
+// every reading, until the memory is written to or the call's model is closed.
+func (p *allocation) awaitCalls(ctx context.Context, reading bool) error {
+	p.mu.Lock()
+	calls := p.queued
+	p.mu.Unlock()
+	for _, call := range calls {
+		if err := call.m.awaitQueued(ctx); err != nil && reading && !call.failed {
+			call.m.unreported.Store(false)
+			return err
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(calls) > 0 && len(p.queued) > 0 && &calls[0] == &p.queued[0] {
+		p.queued = nil
+	}
+	return nil
+}
 
 // lastWait is how long Close lets queued calls run. Other ranks need them to end theirs.
 const lastWait = 30 * time.Second
 
+// finishQueued is the part of Close that waits for calls made with OnStream. It leaves out a failure that has been returned.
 func (m *model) finishQueued() error {
-	if m.hooks.Queue == nil || m.failure.Load() != nil || m.state.Load()&stateRunning != 0 { // Close aborts a running call
+	if !m.unreported.Load() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeoutCause(context.Background(), lastWait, fmt.Errorf("Close waits %v for calls made with OnStream", lastWait))
@@ -95,7 +130,7 @@ func (m *model) runOnDevice(ctx context.Context, c *call, body func() error) (er
 	if q == nil {
 		return m.runUnqueued(ctx, c, body)
 	}
-	if err := q.Begin(ctx, c.stream); err != nil {
+	if err := q.Begin(ctx, c.kind.String(), c.stream); err != nil {
 		return err
 	}
 	defer q.End()
@@ -109,13 +144,15 @@ func (m *model) runOnDevice(ctx context.Context, c *call, body func() error) (er
 		err = body()
 	}
 	if err == nil && c.stream == nil {
-		err = q.Wait(ctx)
+		err = q.Finish()
 	}
 	if err != nil || c.stream != nil {
-		mark := &queuedCall{m}
 		for on := range c.allocations {
-			on.queued.Store(mark)
+			on.mark(queuedCall{m, err != nil})
 		}
+	}
+	if err == nil && c.stream != nil {
+		m.unreported.Store(true)
 	}
 	runtime.KeepAlive(c)
 	return err
@@ -129,7 +166,7 @@ func (m *model) runUnqueued(ctx context.Context, c *call, body func() error) (er
 	}
 	for on := range c.allocations {
 		if err == nil {
-			err = on.ready(ctx)
+			err = on.ready(ctx, true)
 		}
 	}
 	if err != nil {

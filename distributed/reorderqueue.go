@@ -13,9 +13,10 @@ type reorderedQueue struct {
 	*order
 }
 
-func (q reorderedQueue) Begin(ctx context.Context, stream *uintptr) error {
-	return q.blame(q.DeviceQueue.Begin(ctx, stream))
+func (q reorderedQueue) Begin(ctx context.Context, name string, stream *uintptr) error {
+	return q.blame(q.DeviceQueue.Begin(ctx, name, stream))
 }
+func (q reorderedQueue) Finish() error                  { return q.blame(q.DeviceQueue.Finish()) }
 func (q reorderedQueue) Follow(stream uintptr) error    { return q.blame(q.DeviceQueue.Follow(stream)) }
 func (q reorderedQueue) Wait(ctx context.Context) error { return q.blame(q.DeviceQueue.Wait(ctx)) }
 

@@ -15,6 +15,9 @@ import (
 // grace bounds each wait for NCCL to let go of a communicator.
 const grace = 2 * time.Second
 
+// warning is how long the news of a failure has to reach the other ranks, before NCCL's abort.
+const warning = 50 * time.Millisecond
+
 // comm is a communicator, with its stream and the one thread that touches it. The thread begins
 // with its first job, and the communicator with a job that calls init.
 //
@@ -22,17 +25,19 @@ const grace = 2 * time.Second
 // the thread, and ending a communicator may block until other kernels end, or the node's other ranks end theirs.
 // For the same reason no lock is held in a call of either library: nothing may come between a thread and its abort.
 type comm struct {
-	gpu     *gpu
-	begin   func()
-	close   func() // ends it in good order, in the background; no job may be running
-	jobs    chan job
-	closing chan struct{}
-	aborted context.Context
-	abort   context.CancelCauseFunc
-	gone    chan struct{} // closed when the thread has ended
+	gpu      *gpu
+	announce func(cause error) // tells the other ranks of a failure
+	begin    func()
+	close    func() // ends it in good order, in the background; no job may be running
+	jobs     chan job
+	closing  chan struct{}
+	aborted  context.Context
+	abort    context.CancelCauseFunc
+	gone     chan struct{} // closed when the thread has ended
 
+	launches         atomic.Int64  // that wait for the thread
 	started          bool          // init has succeeded; it belongs to whoever makes the calls
-	queued, finished atomic.Uint64 // count the records of mark, and those known to be reached
+	queued, finished atomic.Uint64 // count the work that it has begun to queue, and that known to be done
 
 	// The thread sets these, the last two before its first job.
 	handle libnccl.Comm
@@ -45,8 +50,8 @@ type job struct {
 	result chan error
 }
 
-func (g *gpu) newComm() *comm {
-	c := &comm{gpu: g, jobs: make(chan job, 1), closing: make(chan struct{}), gone: make(chan struct{})}
+func (g *gpu) newComm(announce func(error)) *comm {
+	c := &comm{gpu: g, announce: announce, jobs: make(chan job, 1), closing: make(chan struct{}), gone: make(chan struct{})}
 	c.aborted, c.abort = context.WithCancelCause(context.Background())
 	var once sync.Once
 	c.begin = func() { once.Do(func() { go c.serve() }) }
@@ -89,6 +94,12 @@ func (c *comm) serve() {
 	case err == nil && c.flush() == nil:
 		_ = library.Destroy(c.handle)
 	default:
+		// An aborted kernel sends on whatever it has, so its peers' kernels may end as if all were well.
+		if err != nil && !c.idle() {
+			<-c.aborted.Done()
+			c.announce(c.failure())
+			time.Sleep(warning)
+		}
 		_ = library.Abort(c.handle)
 	}
 	_ = poll(nil, func() (bool, error) { return driver.EventDone(c.mark) }) // its copies and scales too
@@ -136,6 +147,8 @@ func (c *comm) run(ctx context.Context, fault func() error, run func() error) (e
 // submit queues work in the turn that settle agrees on: on a stream, or with nil on c's own.
 func (c *comm) submit(ctx context.Context, fault func() error, settle func(*stamp) error, stream *cuda.Stream, work func(libnccl.Queue) error) error {
 	return c.gpu.inTurn(ctx, fault, settle, func() error {
+		c.launches.Add(1)
+		defer c.launches.Add(-1)
 		return c.run(ctx, fault, func() error { return c.enqueue(*cmp.Or(stream, &c.stream), work) })
 	})
 }
@@ -148,12 +161,17 @@ func (c *comm) perform(ctx context.Context, fault func() error, settle func(*sta
 	return c.wait(ctx, fault)
 }
 
-// wait returns once the work that has been queued for c is done.
-func (c *comm) wait(ctx context.Context, fault func() error) error {
-	if err := c.failure(); err != nil || c.idle() {
-		return err
+// wait returns once the work that has been queued for c is done. It makes way on the thread for each launch.
+func (c *comm) wait(ctx context.Context, fault func() error) (err error) {
+	for queued := c.queued.Load(); err == nil && c.finished.Load() < queued; {
+		err = c.run(ctx, fault, func() error {
+			return c.until(func() (bool, error) {
+				done, err := c.done(fault)
+				return done || c.launches.Load() > 0, err
+			})
+		})
 	}
-	return c.run(ctx, fault, func() error { return c.until(c.done) })
+	return err
 }
 
 func (c *comm) idle() bool { return c.finished.Load() == c.queued.Load() }
@@ -191,12 +209,15 @@ func (c *comm) ready() (bool, error) {
 	return c.gpu.nccl.Ready(c.handle)
 }
 
-// done reports whether the queued work is.
-func (c *comm) done() (bool, error) {
+// done reports whether the queued work is. A failure can end the kernels too, so it then looks for one.
+func (c *comm) done(fault func() error) (bool, error) {
 	queued := c.queued.Load()
 	done, err := c.gpu.cuda.EventDone(c.mark)
 	if err == nil {
-		_, err = c.ready() // also when done: a failure can end the kernels
+		_, err = c.ready()
+	}
+	if done && err == nil {
+		err = fault()
 	}
 	if done && err == nil {
 		c.finished.Store(queued)
@@ -219,14 +240,13 @@ func (c *comm) enqueue(stream cuda.Stream, work func(libnccl.Queue) error) error
 	if err == nil {
 		err = work(libnccl.Queue{Library: g.nccl, Comm: c.handle, Stream: stream, Launching: c.launching})
 	}
-	if err == nil {
+	if c.queued.Add(1); err == nil {
 		err = c.until(c.ready)
 	}
-	if err == nil {
-		err = cmp.Or(g.cuda.Record(g.tail, stream), g.cuda.Record(c.mark, stream))
-		c.queued.Add(1)
+	if err != nil {
+		return err
 	}
-	return err
+	return cmp.Or(g.cuda.Record(g.tail, stream), g.cuda.Record(c.mark, stream))
 }
 
 // launching lets the GPU run dry before a kernel's first launch. CUDA may do so itself to load it, in a wait that no abort could end.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -60,6 +61,7 @@ type conn struct {
 	abort   context.CancelCauseFunc
 	closed  chan struct{}
 
+	doing    atomic.Pointer[string] // the running collective
 	watched  atomic.Bool
 	watching sync.WaitGroup
 
@@ -75,7 +77,7 @@ func (w *world) newConn(host hostConn) *conn {
 
 // complete gives a conn what it needs on the GPU, and its signals by splitting parent as the conn was.
 func (c *conn) complete(ctx context.Context, parent hostConn, members groups.Set) (err error) {
-	c.collectives, c.queue = c.world.gpu.newComm(), queue{gpu: c.world.gpu, c: c}
+	c.collectives, c.queue = c.world.gpu.newComm(c.announce), queue{gpu: c.world.gpu, c: c}
 	for i := 0; i < len(c.signals) && err == nil; i++ {
 		c.signals[i], err = asHost(parent.Split(ctx, members))
 	}
@@ -111,13 +113,15 @@ func (c *conn) fault() error {
 	}
 }
 
+// starting bounds the start of a communicator.
+func (w *world) starting(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, cmp.Or(w.startTimeout, math.MaxInt64))
+}
+
 // startComm starts a communicator, of which the ranks have the id.
 func (c *conn) startComm(ctx context.Context, on *comm, id libnccl.ID, rank, size int) error {
-	if limit := c.world.startTimeout; limit > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, limit)
-		defer cancel()
-	}
+	ctx, cancel := c.world.starting(ctx)
+	defer cancel()
 	if err := on.run(ctx, c.fault, func() error { return on.init(id, rank, size) }); err != nil {
 		g := c.world.gpu
 		return fmt.Errorf("starting NCCL %v on %v (NCCL_DEBUG=INFO shows its steps): %w", g.nccl.Version(), g.Device(), err)
@@ -156,7 +160,13 @@ func (c *conn) meet(ctx context.Context) (settle func(*stamp) error, err error) 
 		return nil, err
 	}
 	return func(s *stamp) error {
-		return c.AllReduce(ctx, s[:], driver.Reduction{Type: driver.Uint64, Op: driver.Max, Scale: 1})
+		var words [len(s) + 8]byte // the last says whether the rank will return before its kernel is done
+		if copy(words[:], s[:]); c.queue.stream != nil {
+			words[len(s)] = 1
+		}
+		err := c.AllReduce(ctx, words[:], driver.Reduction{Type: driver.Uint64, Op: driver.Max, Scale: 1})
+		c.queue.confirms = words[copy(s[:], words[:])] == 0
+		return err
 	}, c.Check(ctx, 0)
 }
 
@@ -197,7 +207,9 @@ func (c *conn) Abort(cause error) {
 
 // Close ends the communicators in the background. Only the world waits for them.
 func (c *conn) Close() error {
+	c.mu.Lock()
 	close(c.closed)
+	c.mu.Unlock()
 	c.watching.Wait()
 	if c.collectives != nil {
 		c.queue.close()

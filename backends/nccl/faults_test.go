@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -49,8 +50,12 @@ type stuck struct {
 }
 
 func newStuck(t *testing.T, instead func(s *stuck) error) *stuck {
-	s, calls, tcp := new(stuck), 0, backend.Lookup("tcp")
-	backend.Register("tcp", func(ctx context.Context, cfg backend.Config) (driver.Conn, error) {
+	s, calls, name := new(stuck), 0, "tcp"
+	if strings.HasPrefix(t.Name(), "TestMeetingOverMPI") {
+		name = "mpi"
+	}
+	tcp := backend.Lookup(name)
+	backend.Register(name, func(ctx context.Context, cfg backend.Config) (driver.Conn, error) {
 		conn, err := tcp(ctx, cfg)
 		if err != nil {
 			return nil, err
@@ -63,6 +68,7 @@ func newStuck(t *testing.T, instead func(s *stuck) error) *stuck {
 		}}, nil
 	})
 	s.ComputationModel = start(t)
+	backend.Register(name, tcp)
 	s.side = must(s.NewGroup(t.Context(), groups.Range(0, s.WorldSize())))
 	usable(t, s)
 	require.Equal(t, 1, calls)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kolo-go/kolo/internal/gpu/cuda"
 	"github.com/kolo-go/kolo/internal/gpu/libnccl"
@@ -26,12 +27,13 @@ type gpu struct {
 	tail   cuda.Event // follows all that Kolo has queued; it lasts as long as the copier
 	loaded sync.Map   // the kernels that have been launched
 
+	scalerTurn chan struct{} // holds a token unless a call is looking for the scaler, or starting it
+	unawaited  atomic.Int64  // the conns that have work queued for which no call waits
+
 	mu      sync.Mutex
 	users   int            // of the copier: open worlds, communicators' threads and running calls
 	copier  chan task      // nil without users
 	garbage []cuda.Pointer // freed while Kolo had work queued
-
-	scaling sync.Mutex
 	worlds  int
 	scaler  *comm // of this rank alone; made by the first Scale
 }
@@ -49,7 +51,8 @@ func gpuAt(p deviceRef) (*gpu, error) {
 		if err != nil {
 			return nil, fmt.Errorf("opening GPU %d: %w", p.index, err)
 		}
-		gpus.all[p] = &gpu{deviceRef: p, context: context}
+		gpus.all[p] = &gpu{deviceRef: p, context: context, scalerTurn: make(chan struct{}, 1)}
+		gpus.all[p].scalerTurn <- struct{}{}
 	}
 	return gpus.all[p], nil
 }
@@ -157,16 +160,16 @@ func (g *gpu) collectLater() {
 // attach counts a world as open on the GPU, until detach.
 func (g *gpu) attach() {
 	g.retain()
-	g.scaling.Lock()
-	defer g.scaling.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	g.worlds++
 }
 
 // detach gives the last world the scaler to end, if there is one.
 func (g *gpu) detach() (scaler *comm) {
 	defer g.release()
-	g.scaling.Lock()
-	defer g.scaling.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	if g.worlds--; g.worlds == 0 {
 		scaler, g.scaler = g.scaler, nil
 	}

@@ -89,6 +89,18 @@ func (g *gpu) Zero(buf []byte) error {
 	return g.finish(func(s cuda.Stream) error { return g.cuda.Fill(pointer(buf), 0, len(buf), s) })
 }
 
+// markAfter records an event after a stream's work, and after calls made with OnStream, which may be on the same memory.
+func (g *gpu) markAfter(mark cuda.Event, stream cuda.Stream) error {
+	if err := g.cuda.Record(mark, stream); err != nil || g.unawaited.Load() == 0 {
+		return err
+	}
+	both, err := g.cuda.NewStream()
+	if err != nil {
+		return err
+	}
+	return cmp.Or(g.cuda.StreamWait(both, mark), g.cuda.StreamWait(both, g.tail), g.cuda.Record(mark, both), g.cuda.DestroyStream(both))
+}
+
 // Await uses the copier only to look, so that other copies go on meanwhile.
 func (g *gpu) Await(ctx context.Context, stream uintptr) error {
 	g.retain()
@@ -98,7 +110,7 @@ func (g *gpu) Await(ctx context.Context, stream uintptr) error {
 	look := func(cuda.Stream) (err error) {
 		if mark == 0 {
 			if mark, err = g.cuda.NewEvent(); err == nil {
-				err = g.cuda.Record(mark, streamOf(stream))
+				err = g.markAfter(mark, streamOf(stream))
 			}
 		}
 		if err == nil {

@@ -9,6 +9,7 @@ import (
 // A group's communicator starts only once all its ranks use it, so each direction between two ranks gets one of its
 // own, with its first message. The sender waits on the host until the receiver is there: that is free, and notices a
 // receiver that closes. The receiver then has the sender's proposal for the turn, and answers with the later of that and its own.
+// At the end each tells the other that its kernel has ended well, since an aborted one can end its peer's too.
 
 // route is a direction between two ranks.
 type route struct{ from, to int }
@@ -23,7 +24,7 @@ func (c *conn) pair(r route) *comm {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.pairs[r] == nil {
-		c.pairs[r] = c.world.gpu.newComm()
+		c.pairs[r] = c.world.gpu.newComm(c.announce)
 	}
 	return c.pairs[r]
 }
@@ -40,12 +41,16 @@ func (d device) Send(ctx context.Context, buf []byte, to int) error {
 	if err != nil || len(buf) == 0 {
 		return err
 	}
-	return pair.perform(ctx, c.fault, func(s *stamp) error {
+	ask := func(s *stamp) error {
 		if err := c.signals[sender].Send(ctx, s[:], to); err != nil {
 			return err
 		}
 		return c.signals[receiver].Recv(ctx, s[:], to)
-	}, func(q libnccl.Queue) error { return q.Send(pointer(buf), len(buf), receiver) })
+	}
+	if err := pair.perform(ctx, c.fault, ask, func(q libnccl.Queue) error { return q.Send(pointer(buf), len(buf), receiver) }); err != nil {
+		return err
+	}
+	return ask(new(stamp))
 }
 
 func (d device) Recv(ctx context.Context, buf []byte, from int) (err error) {
@@ -69,8 +74,15 @@ func (d device) Recv(ctx context.Context, buf []byte, from int) (err error) {
 	if err := c.signals[sender].Recv(ctx, theirs[:], from); err != nil {
 		return err
 	}
-	return pair.perform(ctx, c.fault, func(s *stamp) error {
+	err = pair.perform(ctx, c.fault, func(s *stamp) error {
 		*s = newStamp(max(s.time(), theirs.time()), theirs.nonce())
 		return c.signals[receiver].Send(ctx, s[:], from)
 	}, func(q libnccl.Queue) error { return q.Recv(pointer(buf), len(buf), sender) })
+	if err == nil {
+		err = c.signals[sender].Recv(ctx, theirs[:], from)
+	}
+	if err != nil {
+		return err
+	}
+	return c.signals[receiver].Send(ctx, theirs[:], from)
 }

@@ -20,6 +20,8 @@ type queue struct {
 	stream *cuda.Stream    // the caller's, or nil
 	group  *group          // nil outside Group
 	spare  []scratch
+
+	confirms bool // all ranks wait for the collective, and then tell each other that their kernels have ended well
 }
 
 // group is the calls that a Group has collected.
@@ -36,18 +38,30 @@ type scratch struct {
 	free func()
 }
 
-func (q *queue) Begin(ctx context.Context, stream *uintptr) error {
+func (q *queue) Begin(ctx context.Context, name string, stream *uintptr) error {
 	if err := q.c.collectives.failure(); err != nil {
 		return err
 	}
+	q.c.doing.Store(&name)
 	if q.ctx, q.stream = ctx, nil; stream != nil {
 		q.stream = new(streamOf(*stream))
 	}
 	return nil
 }
 
+func (q *queue) Finish() error { return q.finish(q.ctx) }
+
+func (q *queue) finish(ctx context.Context) error {
+	if err := q.Wait(ctx); err != nil || !q.confirms {
+		return err
+	}
+	q.confirms = false
+	return q.c.Check(ctx, 0)
+}
+
 func (q *queue) End() {
-	q.ctx, q.stream = nil, nil
+	q.ctx, q.stream, q.confirms = nil, nil, false
+	q.c.doing.Store(nil)
 	q.c.watch()
 }
 
@@ -55,10 +69,11 @@ func (q *queue) Wait(ctx context.Context) error { return q.c.collectives.wait(ct
 
 // enqueue queues work in the turn that settle agrees on. Outside Begin and End it also waits for it.
 func (q *queue) enqueue(ctx context.Context, settle func(*stamp) error, work func(libnccl.Queue) error) error {
-	if q.ctx == nil {
-		return q.c.collectives.perform(ctx, q.c.fault, settle, work)
+	err := q.c.collectives.submit(ctx, q.c.fault, settle, q.stream, work)
+	if err == nil && q.ctx == nil {
+		err = q.finish(ctx)
 	}
-	return q.c.collectives.submit(ctx, q.c.fault, settle, q.stream, work)
+	return err
 }
 
 // launch queues a collective of NCCL's.
@@ -118,7 +133,9 @@ func (q *queue) Scale(t driver.Type, buf []byte, f float64) (done bool, err erro
 }
 
 func (q *queue) scale(t driver.Type, bits uint64, bufs ...[]byte) error {
-	scaler, err := q.startScaler()
+	ctx, cancel := q.c.world.starting(q.ctx)
+	defer cancel()
+	scaler, err := q.startScaler(ctx, q.c.fault)
 	if err != nil {
 		return err
 	}

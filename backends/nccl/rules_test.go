@@ -1,6 +1,7 @@
 package nccl_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -255,5 +256,53 @@ func TestACommunicatorIsMadeAtItsFirstUse(t *testing.T) {
 		usable(t, g)
 		usable(t, g)
 		require.EqualValues(t, 1, must(gputest.Count()).Started)
+	})
+}
+
+// Rank 1's kernel never runs, and it gives up. Its abort ends rank 0's kernel, with a wrong result.
+func TestAnAbortedKernelGivesItsPeersNoResult(t *testing.T) {
+	for name, call := range map[string]func(context.Context, distributed.ComputationModel, distributed.Buffer) error{
+		"blocking": func(ctx context.Context, m distributed.ComputationModel, b distributed.Buffer) error {
+			return distributed.AllReduceBuffer(ctx, m, b, distributed.Sum)
+		},
+		"queued": func(ctx context.Context, m distributed.ComputationModel, b distributed.Buffer) error {
+			return cmp.Or(distributed.AllReduceBuffer(ctx, m, b, distributed.Sum, distributed.OnStream(0)), distributed.Synchronize(ctx, m))
+		},
+		"message": func(ctx context.Context, m distributed.ComputationModel, b distributed.Buffer) error {
+			if m.Rank() == 1 {
+				return distributed.SendBuffer(ctx, m, b, 0)
+			}
+			return distributed.RecvBuffer(ctx, m, b, 1)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRanks(t, 2, double(t, gputest.Machine{GPUs: 2}), func() {
+				m := start(t)
+				b := upload(t, m, 1)
+				require.NoError(t, call(t.Context(), m, b))
+				require.NoError(t, m.Barrier(t.Context()))
+				if m.Rank() == 0 {
+					requireLost(t, call(t.Context(), m, b), 1, "gave up")
+					return
+				}
+				t.Setenv(gputest.FaultVariable, string(gputest.Stalls))
+				ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+				defer cancel()
+				require.ErrorIs(t, call(ctx, m, b), context.DeadlineExceeded)
+			})
+		})
+	}
+}
+
+func TestTheScalersStartHasTheCallsDeadline(t *testing.T) {
+	onRanks(t, 1, double(t, gputest.Machine{GPUs: 1}), func() {
+		m := start(t)
+		usable(t, m)
+		t.Setenv(gputest.FaultVariable, string(gputest.InitStalls))
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		err := distributed.AllReduceBuffer(ctx, m, upload(t, m, 1.0), distributed.Sum, distributed.Postscale(2))
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.ErrorContains(t, err, "gave up on AllReduce")
 	})
 }

@@ -37,23 +37,27 @@ func scalar(t driver.Type, f float64) (bits uint64, exact bool) {
 // elements of a lone rank's buffer that is longer than this and no multiple of it.
 const scaleBlock = 16 << 10
 
-// scaleLimit bounds the start of the scaler, which waits for no other rank.
+// scaleLimit bounds a Scale outside a collective, which has no context and waits for no other rank.
 const scaleLimit = time.Minute
 
 func noFault() error { return nil }
 
 // startScaler returns the communicator of this rank alone, or nil if no world is open.
-func (g *gpu) startScaler() (*comm, error) {
-	g.scaling.Lock()
-	defer g.scaling.Unlock()
-	if g.worlds == 0 || g.scaler != nil && g.scaler.failure() == nil {
-		return g.scaler, nil
+func (g *gpu) startScaler(ctx context.Context, fault func() error) (*comm, error) {
+	if _, err := await(ctx, fault, g.scalerTurn); err != nil {
+		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), scaleLimit)
-	defer cancel()
-	c := g.newComm()
-	g.scaler = c
-	return c, c.run(ctx, noFault, func() error {
+	defer func() { g.scalerTurn <- struct{}{} }()
+	g.mu.Lock()
+	fresh := g.worlds > 0 && (g.scaler == nil || g.scaler.failure() != nil)
+	if fresh {
+		g.scaler = g.newComm(func(error) {})
+	}
+	c := g.scaler
+	if g.mu.Unlock(); !fresh {
+		return c, nil
+	}
+	return c, c.run(ctx, fault, func() error {
 		id, err := g.nccl.NewID()
 		if err != nil {
 			return err
@@ -93,10 +97,11 @@ func (g *gpu) Scale(t driver.Type, buf []byte, f float64) (done bool, err error)
 	if !exact || len(buf) == 0 {
 		return exact, nil
 	}
-	c, err := g.startScaler()
+	ctx, cancel := context.WithTimeout(context.Background(), scaleLimit)
+	defer cancel()
+	c, err := g.startScaler(ctx, noFault)
 	if c == nil || err != nil {
 		return false, err
 	}
-	ctx := context.Background()
 	return true, c.perform(ctx, noFault, nil, c.scaling(t, bits, buf))
 }

@@ -210,6 +210,53 @@ func TestAFailureOnAStreamSurfaces(t *testing.T) {
 	}
 }
 
+// A later call of another model's on the same buffer hides nothing.
+func TestAbortedWorkNeverPassesForDone(t *testing.T) {
+	onRanks(t, 1, double(t, gputest.Machine{GPUs: 1}), func() {
+		ctx, m := t.Context(), start(t)
+		first, second, unasked, other := whole(t, m), whole(t, m), whole(t, m), otherLibrary(t, m)
+		b, got := upload(t, m, 1), distributed.BufferOf([]int{0})
+		usable(t, m)
+		letGo := other.hold(t)
+		for _, g := range []distributed.ComputationModel{first, second, unasked} {
+			require.NoError(t, distributed.AllReduceBuffer(ctx, g, b, distributed.Sum, distributed.OnStream(uintptr(other.stream))))
+		}
+		first.Abort(errLate)
+		unasked.Abort(errLate)
+		letGo()
+		require.ErrorIs(t, unasked.Close(), errLate)
+		for range 2 {
+			require.ErrorIs(t, distributed.CopyBuffer(got, b), errLate)
+			require.ErrorIs(t, distributed.Synchronize(ctx, m), errLate)
+		}
+		require.NoError(t, first.Close())
+		require.NoError(t, distributed.CopyBuffer(got, b))
+		require.NoError(t, distributed.Synchronize(ctx, m))
+	})
+}
+
+// One goroutine's wait keeps no other from queueing, and a second wrap of the memory sees the results.
+func TestAWaitHoldsUpNoQueuedCall(t *testing.T) {
+	onRanks(t, 2, double(t, gputest.Machine{GPUs: 2}), func() {
+		m := start(t)
+		owned, other := upload(t, m, 1), otherLibrary(t, m)
+		wrap := func() distributed.Buffer { return must(distributed.WrapBuffer(m, owned.Type(), owned.Address(), 1, 0)) }
+		reduce := func() {
+			require.NoError(t, distributed.AllReduceBuffer(t.Context(), m, wrap(), distributed.Sum, distributed.OnStream(uintptr(other.stream))))
+		}
+		usable(t, m)
+		letGo, waited := other.hold(t), make(chan error)
+		reduce()
+		go func() { waited <- distributed.Synchronize(t.Context(), m) }()
+		time.Sleep(20 * time.Millisecond)
+		reduce()
+		time.AfterFunc(20*time.Millisecond, letGo)
+		require.Equal(t, []int{4}, download[int](t, wrap()))
+		require.NoError(t, <-waited)
+		owned.Free()
+	})
+}
+
 func TestCloseLetsQueuedCallsEnd(t *testing.T) {
 	onRanks(t, 2, gpus(t, 2), func() {
 		m := start(t)

@@ -14,8 +14,10 @@ import (
 type DeviceQueue interface {
 	driver.Memory
 
-	// Begin starts a collective on a stream of the caller's, or with nil on the backend's. It returns the failure of earlier work.
-	Begin(ctx context.Context, stream *uintptr) error
+	// Begin starts the named collective on a stream of the caller's, or with nil on the backend's. It returns the failure of earlier work.
+	Begin(ctx context.Context, name string, stream *uintptr) error
+	// Finish waits for a collective on the backend's stream.
+	Finish() error
 	End()
 
 	// Follow makes the collective's later steps wait for what is now queued on another stream.

@@ -16,6 +16,7 @@
 //   - A GPU runs NCCL's kernels one at a time, in the order of their launch.
 //   - Freeing memory, ending a communicator and a kernel's first launch wait for all of the GPU's
 //     work, and a copy with pageable memory for its stream's. Such a wait of 20 s is a violation.
+//   - A kernel that is aborted sends zeros in place of what it had yet to send, so its peers may end well.
 //   - Min and max drop a NaN, and an average of floats multiplies each input by a rounded 1/n.
 //   - With NCCL_DEBUG set, init prints to C's standard output and does not flush it.
 //

@@ -241,6 +241,7 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
     if (!handle) return ncclSuccess;
     ENTER(__func__, handle);
     REQUIRE(!comm->group, __func__, "wrong order: the communicator is in an open group");
+    spoil(comm);
     end(__func__, comm);
     await_context(__func__, comm->context);
     return ncclSuccess;

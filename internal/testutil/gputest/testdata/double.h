@@ -194,6 +194,8 @@ const void *this_thread(void);
 // transfer.c
 
 bool step_batch(struct work *work);
+// spoil lets the peers of an aborted communicator's running kernel end theirs, with garbage.
+void spoil(struct comm *comm);
 
 // arithmetic.c
 

@@ -131,7 +131,7 @@ static bool step_send(struct comm *comm, struct call *c) {
         if (slot->taken != slot->posted) return false;
         slot_reserve(&comm->fabric, slot, sizeof c->signature + c->send_bytes);
         slot_write(&comm->fabric, slot, 0, &c->signature, sizeof c->signature);
-        slot_write(&comm->fabric, slot, sizeof c->signature, send_bytes(comm, c), c->send_bytes);
+        write_input(comm, c, slot, sizeof c->signature);
         c->ticket = ++slot->posted;
     }
     return slot->taken >= c->ticket;
@@ -176,4 +176,16 @@ bool step_batch(struct work *work) {
     *link = b->next_kernel;
     b->comm->in_flight--;
     return true;
+}
+
+void spoil(struct comm *comm) {
+    struct batch *b = comm->context->kernels;
+    while (b && b->comm != comm) b = b->next_kernel;
+    if (!b || b->posted) return;
+    for (struct call *c = b->calls; c < b->calls + b->n; c++) {
+        c->premultiplied = true;
+        c->scalar = 0;
+        if (c->signature.operation == SEND && !c->ticket) step_send(comm, c);
+    }
+    if (b->collectives) post(b);
 }
