@@ -156,7 +156,8 @@ func (m *model) broadcastOnDevice(ctx context.Context, c *call, bufs ...[]byte) 
 	if err := m.agree(ctx, c); err != nil {
 		return err
 	}
-	return m.together(bufs, func(buf []byte) error { return m.device.Broadcast(ctx, buf, c.root) })
+	root := c.root // or every broadcast's call would escape to the heap
+	return m.together(bufs, func(buf []byte) error { return m.device.Broadcast(ctx, buf, root) })
 }
 
 func (m *model) allReduceOnDevice(ctx context.Context, c *call, bufs ...[]byte) error {
