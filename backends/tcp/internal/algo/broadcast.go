@@ -48,7 +48,11 @@ func (g *Group) passDown(buf []byte, root int) error {
 			fan = 1 << bits.Len(uint(n-1))
 		}
 	}
-	for part := range slices.Chunk(buf, t.piece) {
+	piece := t.piece
+	if g.direct.Memory != nil {
+		piece = overlappingPiece(len(buf))
+	}
+	for part := range slices.Chunk(buf, piece) {
 		if fromRoot > 0 {
 			if err := g.recvPiece(t.at(-up), part); err != nil {
 				return err

@@ -67,8 +67,11 @@ func Recv(l Link, buf []byte, from int, arenas *Arenas) error {
 	return eachPiece(buf, arenas == nil, l.Recv)
 }
 
+// overlappingPiece returns the piece for n bytes that go one way within a host.
+func overlappingPiece(n int) int { return min(max((n/ringPieces+64)&^63, 8<<10), pieceSize) }
+
 func eachPiece(buf []byte, stream bool, move func([]byte) error) (err error) {
-	size := min(max((len(buf)/ringPieces+64)&^63, 8<<10), pieceSize)
+	size := overlappingPiece(len(buf))
 	if stream {
 		size = longPiece
 	}
