@@ -84,10 +84,36 @@ func (d *Distributed) add(suffix string, members []*member, opts ...distributed.
 	b := &bucket{suffix: suffix, members: members}
 	b.options = append([]distributed.CallOption{distributed.Prescale(1 / d.predivide), distributed.Postscale(d.predivide)}, opts...)
 	for _, m := range members {
-		wire, _ := d.compression.Compress(m.input)
-		m.bucket, b.wire = b, append(b.wire, wire)
+		m.bucket = b
 	}
 	d.buckets = append(d.buckets, b)
+}
+
+// makeWires gives the buckets what they send. On the host, inputs are compressed into the memory that the group reduces fastest.
+func (d *Distributed) makeWires(group distributed.ComputationModel) {
+	room := func(t tensor.Tensor) int {
+		if t.OnDevice() || d.compression.wire(t.Type()) == t.Type() {
+			return 0
+		}
+		return (t.Len() + 31) &^ 31 // whole cache lines
+	}
+	total := 0
+	for _, m := range d.members {
+		total += room(m.input)
+	}
+	memory, _ := distributed.Alloc[uint16](group, total) // which is left to the collector
+	for _, b := range d.buckets {
+		for _, m := range b.members {
+			var wire tensor.Tensor
+			if n := room(m.input); n == 0 {
+				wire, _ = d.compression.Compress(m.input)
+			} else {
+				halves, _ := distributed.BufferOfBytes(d.compression.wire(m.input.Type()), distributed.BufferOf(memory[:m.input.Len()]).Bytes())
+				wire, memory = tensor.OfBuffer(halves, m.input.Shape()), memory[n:]
+			}
+			b.wire = append(b.wire, wire)
+		}
+	}
 }
 
 func (b *bucket) reset(passes int) {

@@ -52,6 +52,7 @@ func NewDistributed(e *async.Engine, inner Optimizer, opts ...Option) (*Distribu
 	if err := d.plan(); err != nil {
 		return nil, err
 	}
+	d.makeWires(replica.GroupOf(e))
 	d.bind(e)
 	d.reset()
 	return d, nil

@@ -13,6 +13,7 @@ import (
 // A Sharded's rank owns its [distributed.Share] of each parameter's elements. Gradients and weights travel in rounds, through
 // memory that all rounds use in turn. It has a block of equal length for each rank, and a block holds a stretch of that rank's share
 // of some parameters. So small parameters travel together, a large one in pieces, and a rank's elements stay consecutive.
+// One whose share is worth a round, and fits in that memory, travels alone: from its gradient and into its value, with no packing.
 
 // A block has a sixteenth of a rank's bytes, within these bounds: a shorter one costs latency, and a longer one only memory.
 const leastBlock, mostBlock, blocksInShare = 256 << 10, 4 << 20, 16
@@ -20,8 +21,9 @@ const leastBlock, mostBlock, blocksInShare = 256 << 10, 4 << 20, 16
 // round is one reducescatter of gradients, and later one allgather of weights.
 type round struct {
 	stretches []stretch
+	alone     bool
 	length    int           // of a block, in elements
-	own, all  tensor.Tensor // this rank's block, and apart from that every rank's
+	own, all  tensor.Tensor // this rank's block, and apart from that every rank's, unless the round's parameter is alone
 }
 
 // stretch is the elements from first up to end of each rank's share of a parameter, which lie at an index of its block.
@@ -31,8 +33,9 @@ type stretch struct {
 	first, end, at int
 }
 
-// planRounds cuts members into rounds, and keeps their order within each type.
-func planRounds(members []*member, ranks int) (rounds []*round) {
+// planRounds cuts members into rounds. It keeps their order within each type, but one that is alone passes a round that is still filling.
+func planRounds(members []*member, group distributed.ComputationModel) (rounds []*round) {
+	ranks := group.WorldSize()
 	if ranks == 1 {
 		return nil
 	}
@@ -43,23 +46,37 @@ func planRounds(members []*member, ranks int) (rounds []*round) {
 		share += longest(m) * m.Value.Type().Size()
 	}
 	block := min(max(share/blocksInShare, leastBlock), mostBlock, share)
-	var r *round
+	var r *round // the last, if it has room
 	for _, m := range members {
 		typ := m.Value.Type()
+		if size := longest(m) * typ.Size(); size >= leastBlock && size <= block*(ranks+1) {
+			at := len(rounds)
+			if r != nil {
+				at--
+			}
+			rounds = slices.Insert(rounds, at, &round{stretches: []stretch{{m, 0, longest(m), 0}}, alone: true, length: longest(m)})
+			continue
+		}
 		for first, room := 0, block/typ.Size(); first < longest(m); {
-			if r == nil || r.length == room || r.stretches[0].Value.Type() != typ {
+			if r == nil || r.stretches[0].Value.Type() != typ {
 				r = new(round)
 				rounds = append(rounds, r)
 			}
 			n := min(longest(m)-first, room-r.length)
 			r.stretches = append(r.stretches, stretch{m, first, first + n, r.length})
-			r.length, first = r.length+n, first+n
+			if r.length, first = r.length+n, first+n; r.length == room {
+				r = nil
+			}
 		}
 	}
-	memory := distributed.BufferOf(make([]float64, (block*(ranks+1)+7)/8)).Bytes() // aligned for either type
+	words, _ := distributed.Alloc[float64](group, (block*(ranks+1)+7)/8) // aligned for either type, and left to the collector
+	memory := distributed.BufferOf(words).Bytes()
 	for _, r := range rounds {
-		typ := r.stretches[0].Value.Type()
-		b, _ := distributed.BufferOfBytes(typ, memory[:r.length*(ranks+1)*typ.Size()]) // which is whole elements
+		typ, blocks := r.stretches[0].Value.Type(), ranks+1
+		if r.alone {
+			blocks = 1
+		}
+		b, _ := distributed.BufferOfBytes(typ, memory[:r.length*blocks*typ.Size()]) // which is whole elements
 		t := tensor.OfBuffer(b, []int{b.Len()})
 		r.own, r.all = t.Rows(0, r.length), t.Rows(r.length, t.Len())
 	}
@@ -98,10 +115,15 @@ type reduction struct {
 
 func (s *Sharded) startRound() {
 	r := s.rounds[s.reduction.done]
-	for rank := range s.group.WorldSize() {
-		s.move(r, pack, r.block(rank), rank, gradientOf)
+	all := r.all
+	if r.alone {
+		all = r.stretches[0].Grad.Reshape(r.stretches[0].Grad.Len())
+	} else {
+		for rank := range s.group.WorldSize() {
+			s.move(r, pack, r.block(rank), rank, gradientOf)
+		}
 	}
-	s.reduction.pending = s.engine.ReduceScatter(s.callName("reduce"), r.all, s.op,
+	s.reduction.pending = s.engine.ReduceScatter(s.callName("reduce"), all, s.op,
 		distributed.Prescale(1/s.predivide), distributed.Postscale(s.predivide), distributed.IntoBuffer(r.own.Buffer(), nil))
 }
 
@@ -148,11 +170,17 @@ func (s *Sharded) gatherWeights(ctx context.Context) error {
 	me := s.engine.Rank()
 	for _, r := range s.rounds {
 		s.move(r, pack, r.own, me, valueOf)
-		if _, err := s.engine.AllGather(s.callName("gather"), r.own, distributed.IntoBuffer(r.all.Buffer(), nil)).Wait(ctx); err != nil {
+		own, all := r.own, r.all
+		if r.alone {
+			all = r.stretches[0].Value
+			first, end := distributed.Share(s.group, all.Len())
+			own = own.Rows(0, end-first)
+		}
+		if _, err := s.engine.AllGather(s.callName("gather"), own, distributed.IntoBuffer(all.Buffer(), nil)).Wait(ctx); err != nil {
 			return err
 		}
 		for rank := range s.group.WorldSize() {
-			if rank != me {
+			if rank != me && !r.alone {
 				s.move(r, unpack, r.block(rank), rank, valueOf)
 			}
 		}

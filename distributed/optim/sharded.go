@@ -177,7 +177,7 @@ func (s *Sharded) plan(ctx context.Context) error {
 	for _, name := range slices.Backward(first.Order) { // as a backward pass goes
 		order = append(order, s.byName[name])
 	}
-	s.planned, s.rounds = true, planRounds(order, s.group.WorldSize())
+	s.planned, s.rounds = true, planRounds(order, s.group)
 	return nil
 }
 

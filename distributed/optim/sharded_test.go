@@ -20,10 +20,10 @@ func (r rank) sharded(kind string, params []optim.Param, opts ...optim.Option) *
 	return must(optim.NewSharded(r.e, must(recipes[kind].build(params)), opts...))
 }
 
-// The parameters span several rounds and both types. Ranks list them in other orders, and mark them from many goroutines.
+// The parameters span several rounds and both types, and go alone or in pieces. Ranks list them in other orders, and mark them from many goroutines.
 func TestShardedAgainstASerialLoop(t *testing.T) {
 	const steps, passes = 4, 2
-	sizes := []int{3, 0, 100_003, 1, 40_000, 2}
+	sizes := []int{3, 0, 100_003, 1, 200_001, 2}
 	for kind, ranks := range map[string]int{"sgd": 2, "dampened": 5, "soft adam": 3} {
 		want, wantNarrow := newNet[float64](sizes...), newNet[float32](5)
 		serial := must(recipes[kind].build(mixed(want, wantNarrow)))
@@ -82,7 +82,7 @@ func mixed(wide net[float64], narrow net[float32]) []optim.Param {
 
 func TestShardedReducesDuringTheBackwardPass(t *testing.T) {
 	on(t, 2, func(r rank) {
-		s := r.sharded("sgd", newNet[float32](1<<16, 1<<18).params())
+		s := r.sharded("sgd", newNet[float32](1<<16, 1<<19).params())
 		r.ok(s.Step(r.ctx))
 		before := r.e.Stats().Transfers
 		r.ok(s.Ready("p1"))
