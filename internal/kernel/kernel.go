@@ -5,12 +5,13 @@
 // and may be empty. An output may be exactly an input; any other overlap is
 // undefined. Callers check types, ops and lengths first. No function allocates.
 //
-// On amd64 with AVX2 and F16C the loops run in assembly, unless the build has
+// On arm64, and amd64 with AVX2 and F16C, the loops run in assembly unless the build has
 // the noasm or purego tag. Each has a portable twin that gives the same bits on
 // every architecture, counting all NaNs as one.
 package kernel
 
 //go:generate go run -C gen . -out ../avx2_amd64.s -go ../avx2_amd64.go
+//go:generate go run -C gen ./neon -out ../neon_arm64.s -go ../neon_arm64.go
 
 import (
 	"math"
