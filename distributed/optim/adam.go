@@ -74,7 +74,7 @@ func adapt(c change, decoupled bool) {
 		Size: lr / (1 - math.Pow(b1, float64(c.step))), Correction: math.Sqrt(1 - math.Pow(b2, float64(c.step))),
 	}
 	if decoupled {
-		k.Decay, k.Keep = 0, 1-float64(lr*decay) //nolint:unconvert // which rounds, so that no processor fuses the two
+		k.Decay, k.Keep = 0, 1-float64(lr*decay) // the conversion rounds, so that no processor fuses the two
 	}
 	k.Step(c.typ, c.weights, c.gradients, c.slots[0], c.slots[1])
 }
