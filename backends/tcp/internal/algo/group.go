@@ -46,6 +46,7 @@ type Link interface {
 
 const (
 	pieceSize  = 128 << 10 // stays in L2
+	shortPiece = 64 << 10  // for a ring within one host, whose two links' buffers then stay there too
 	longPiece  = 512 << 10 // on streams, where each piece costs system calls and acknowledgements
 	leastDepth = 3         // pieces that a pipeline keeps on each link
 
@@ -176,6 +177,9 @@ func New(cfg Config) *Group {
 func (g *Group) SetDepth(depth int) {
 	g.cross.pipeline = pipeline{longPiece, max(depth, leastDepth)}
 	g.local.pipeline = pipeline{pieceSize, leastDepth}
+	if g.direct.Memory != nil {
+		g.local.piece = shortPiece
+	}
 	g.all.pipeline = g.local.pipeline
 	if g.streams {
 		g.local.piece, g.all.pipeline = longPiece, g.cross.pipeline
