@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -47,7 +48,7 @@ func (j *job) newConn(id uint64, members groups.Set, topology groups.Topology) *
 		links: j.network.NewGroup(id), mailboxes: make(map[route]*mailbox),
 	}
 	c.waiter = transport.NewWaiter(j.policy, c.guardCollective)
-	cfg := algo.Config{Rank: c.rank, Topology: topology, Streams: c.socketsOnly(), Connect: func(peer int) (algo.Link, error) {
+	cfg := algo.Config{Rank: c.rank, Topology: topology, Streams: c.socketsOnly(), Crowded: c.crowded(), Connect: func(peer int) (algo.Link, error) {
 		return c.links.Link(c.waiter, members.ParentRank(peer), channelCollective)
 	}}
 	if c.sharesMemory() {
@@ -71,6 +72,11 @@ func (c *conn) sharesMemory() bool {
 		}
 	}
 	return true
+}
+
+// crowded reports whether a small group has a rank with less than a core, which its ranks all judge alike.
+func (c *conn) crowded() bool {
+	return c.members.Len() <= algo.MostInStar && slices.ContainsFunc(c.members.Ranks(), func(rank int) bool { return coresOf(c.job.peers, rank) < 1 })
 }
 
 // socketsOnly reports whether no two ranks of the group share memory.

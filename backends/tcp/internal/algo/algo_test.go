@@ -32,7 +32,7 @@ type trial struct {
 }
 
 func trials(t *testing.T, test func(tr trial) error) {
-	for seed := range uint64(60) {
+	for seed := range uint64(80) {
 		source := rand.NewChaCha8([32]byte{byte(seed)})
 		tr := trial{Rand: rand.New(source)}
 		tr.n = 1 + tr.IntN(13)
@@ -51,6 +51,12 @@ func trials(t *testing.T, test func(tr trial) error) {
 		}
 		if seed%7 < 2 {
 			tr.net.deepen(leastDepth + 1 + tr.IntN(8))
+		}
+		if seed >= 60 { // ranks that share memory, in which no buffer lies
+			hosts = make([]string, tr.n)
+			if tr.net = newNetwork(hosts, 1); seed%4 > 0 {
+				tr.net.crowd()
+			}
 		}
 		require.NoError(t, test(tr), "seed %d: %d bytes on hosts %v", seed, length, hosts)
 	}
@@ -147,6 +153,30 @@ func TestTheDepthChangesNoBitOfASum(t *testing.T) {
 			sums = append(sums, vectors[0])
 		}
 		assert.True(t, slices.Equal(sums[0], sums[1]), hosts)
+	}
+}
+
+func TestAStarGivesTheBitsOfDoubling(t *testing.T) {
+	for n := 3; n <= MostInStar; n++ {
+		for _, typ := range []driver.Type{driver.Float32, driver.BFloat16} {
+			var sums [2][][]byte
+			for crowded := range sums {
+				net := newNetwork(make([]string, n), 1)
+				if sums[crowded] = make([][]byte, n); crowded == 1 {
+					net.crowd()
+				}
+				require.NoError(t, net.run(func(g *Group) error {
+					random, buf := rand.New(rand.NewPCG(2, uint64(g.rank))), []byte(nil)
+					for range 200 {
+						buf = binary.NativeEndian.AppendUint32(buf, math.Float32bits(float32(random.NormFloat64()))&^0x4000)
+					}
+					sums[crowded][g.rank] = buf
+					return g.AllReduce(7, buf, buf, driver.Reduction{Type: typ, Op: driver.Sum, Scale: 1.0 / 3})
+				}))
+				assert.Equal(t, crowded == 1 || n == 3, net.costs[0].links == n-1)
+			}
+			assert.Equal(t, sums[0], sums[1], "%v on %d ranks", typ, n)
+		}
 	}
 }
 

@@ -114,6 +114,9 @@ func peekHeader(l Link, digest uint64) (n int, same bool, err error) {
 // in buf. A payload is buf, or as long and apart from it, or nil from a rank that
 // does not contribute. With r.Op zero, only one rank contributes.
 func (g *Group) exchange(digest uint64, buf, payload []byte, r driver.Reduction) error {
+	if g.isHub {
+		return g.exchangeAtHub(digest, buf, payload, r)
+	}
 	differs := uint32(0)
 	for i := range g.steps {
 		s := &g.steps[i]

@@ -80,6 +80,9 @@ type Config struct {
 
 	// Streams is set on all ranks or none: when every link is a stream, within a host too.
 	Streams bool
+
+	// Crowded is set on all ranks or none: when they take turns on the cores.
+	Crowded bool
 }
 
 // Group runs collectives for one rank, one at a time. After an error other than
@@ -99,7 +102,8 @@ type Group struct {
 	topology       groups.Topology
 	streams        bool // see Config
 	steps          []step
-	piggybackLimit int // the longest payload that travels with the check
+	isHub          bool // of a star
+	piggybackLimit int  // the longest payload that travels with the check
 	direct         direct
 	opening        opening
 
@@ -112,6 +116,7 @@ type scratch struct {
 	acc      bufpool.Scratch // a payload, until the check has passed; or a tile of a reduction in place
 	work     bufpool.Scratch // a short vector that must stay as it is
 	sums     bufpool.Scratch // 16-bit floats as float32
+	payloads [][]byte        // at the hub of a star
 	terms    [][]byte        // of a wide sum
 	segments [][]byte        // by position in a team
 	results  [][]byte        // where the segments end up
@@ -169,6 +174,9 @@ func New(cfg Config) *Group {
 	g.uneven = g.rails*topo.NNodes() < g.size
 	g.SetDepth(leastDepth)
 	g.steps = g.schedule()
+	if cfg.Crowded {
+		g.formStar()
+	}
 	g.piggybackLimit = piggybackLimit(g.size, cfg.Memory != nil)
 	return g
 }

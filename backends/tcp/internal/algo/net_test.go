@@ -66,6 +66,12 @@ func newNetwork(hosts []string, arena int) *network {
 	return n
 }
 
+func (n *network) crowd() {
+	for _, g := range n.ranks {
+		g.formStar()
+	}
+}
+
 // stream lets the links carry long pieces.
 func (n *network) stream() {
 	n.streams = true
