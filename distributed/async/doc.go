@@ -9,8 +9,10 @@
 //	// Go on computing.
 //	_, err = h.Wait(ctx)
 //
-// An [Engine] runs one rank's calls on a goroutine of its own, and a [Handle] stands
-// for one call. A submitted tensor belongs to the engine until its handle is done.
+// An [Engine] runs one rank's calls on a goroutine of its own, or on one that waits
+// for a call. A [Handle] stands for one call.
+//
+// A submitted tensor belongs to the engine until its handle is done.
 // A call that would write memory which a pending call uses, or read what one writes,
 // is refused on all ranks. A name can be used again once its handle is done.
 //

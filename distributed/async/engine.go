@@ -26,6 +26,7 @@ type Engine struct {
 	config
 	group    distributed.ComputationModel // a private duplicate, so the caller's model stays free
 	notifier *notifier
+	loop     *loop
 
 	timeline atomic.Pointer[Timeline]
 	counters
@@ -41,7 +42,8 @@ type Engine struct {
 	claims     *overlap.Index[claimant]
 	duplicated []*name // those with a count of duplicates
 	names      map[string]*name
-	queue      []*operation // not yet seen by the engine's goroutine
+	queue      []*operation // not yet passed to the negotiation
+	turn       turn
 	join       *operation
 	unnamed    int
 	sweepAt    int // the number of names at which idle ones are forgotten
@@ -93,6 +95,7 @@ func start(ctx context.Context, m distributed.ComputationModel, opts []Option) (
 	backend.Internals.SetGroupOptions(notifierGroup, backend.GroupOptions{Owner: status.Background{}, Idle: true})
 	e.group = group
 	e.notifier = newNotifier(notifierGroup, e.wakeups.Notify)
+	e.loop, e.turn.reminder = newLoop(e), stoppedTimer(e.remind)
 	go e.run()
 	return e, nil
 }

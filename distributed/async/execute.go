@@ -21,17 +21,20 @@ type task struct {
 	op *operation
 }
 
-// execute runs a round's decisions, and ends each call as soon as its tensors are through.
-func (l *loop) execute(ctx context.Context, decisions []negotiate.Decision) error {
+// plan arranges a round's decisions into transfers, and ends the calls that need none.
+func (l *loop) plan(decisions []negotiate.Decision) {
 	tasks := slices.Grow(l.tasks, len(decisions))[:len(decisions)]
-	l.tasks = tasks[:0]
-	defer clear(tasks)
+	l.tasks = tasks
 	rank := l.group.Rank()
 	l.mu.Lock()
 	for i := range decisions {
-		tasks[i].Decision = &decisions[i]
-		if !decisions[i].Joined.Contains(rank) {
-			tasks[i].op = l.names[decisions[i].Request.Name].pending.Load()
+		d := &decisions[i]
+		switch tasks[i].Decision = d; {
+		case d.Joined.Contains(rank):
+		case d.Slot >= 0:
+			tasks[i].op = l.bySlot[d.Slot].pending.Load()
+		default:
+			tasks[i].op = l.names[d.Request.Name].pending.Load()
 		}
 		l.number(tasks[i].op, decisions[i].Joined.Len())
 	}
@@ -40,10 +43,9 @@ func (l *loop) execute(ctx context.Context, decisions []negotiate.Decision) erro
 	}
 	l.mu.Unlock()
 
-	timeline := l.timeline.Load()
-	var tr timing
-	if timeline != nil {
-		tr = timing{timeline: timeline, engine: l.Engine, decided: time.Now()}
+	l.timing = timing{}
+	if timeline := l.timeline.Load(); timeline != nil {
+		l.timing = timing{timeline: timeline, engine: l.Engine, decided: time.Now()}
 	}
 	for _, t := range tasks {
 		if t.op == nil {
@@ -54,30 +56,34 @@ func (l *loop) execute(ctx context.Context, decisions []negotiate.Decision) erro
 			l.finish(t.op, t.refusal())
 		}
 	}
-	for _, batch := range l.fusion.Batches(decisions) {
-		tr.begin()
-		var err error
-		if len(batch) > 1 {
-			err = l.fused(ctx, tasks, batch, &tr)
-		} else {
-			t := tasks[batch[0].Decision]
-			err = t.keepRefusal(l.single(ctx, t, batch[0].Tensor))
-			tr.transferred(t.Request.Kind)
+	l.batches = l.fusion.Batches(decisions)
+}
+
+// transferNext makes the round's next transfer, and ends the calls whose tensors are then through.
+func (l *loop) transferNext(ctx context.Context) (err error) {
+	tasks, batch, tr := l.tasks, l.batches[0], &l.timing
+	l.batches = l.batches[1:]
+	tr.begin()
+	if len(batch) > 1 {
+		err = l.fused(ctx, tasks, batch, tr)
+	} else {
+		t := tasks[batch[0].Decision]
+		err = t.keepRefusal(l.single(ctx, t, batch[0].Tensor))
+		tr.transferred(t.Request.Kind)
+	}
+	if err != nil {
+		return err
+	}
+	l.transfer.Add(1)
+	for _, part := range batch {
+		t := tasks[part.Decision]
+		tr.record(t, part.Tensor)
+		if t.op == nil {
+			continue
 		}
-		if err != nil {
-			return err
-		}
-		l.transfer.Add(1)
-		for _, part := range batch {
-			t := tasks[part.Decision]
-			tr.record(t, part.Tensor)
-			if t.op == nil {
-				continue
-			}
-			t.op.left--
-			if t.op.left == 0 {
-				l.finish(t.op, t.op.refused)
-			}
+		t.op.left--
+		if t.op.left == 0 {
+			l.finish(t.op, t.op.refused)
 		}
 	}
 	return nil

@@ -13,8 +13,8 @@ type fusion struct {
 	memory []byte
 	free   func()
 
-	onDevice   map[distributed.Type]distributed.Buffer
-	fused, own []distributed.Buffer // the two sides of a batch's copies
+	onDevice map[distributed.Type]distributed.Buffer
+	own      []distributed.Buffer // the tensors of a batch on a device
 }
 
 // newFusion fuses a tensor only while a transfer's latency costs more than
@@ -64,7 +64,7 @@ func (l *loop) fusionBuffer(spec negotiate.Spec, n int, tr *timing) (b distribut
 
 // fused transfers a batch of tensors through the fusion buffer.
 func (l *loop) fused(ctx context.Context, tasks []task, batch []negotiate.Part, tr *timing) error {
-	f, first, n := &l.fusion, tasks[batch[0].Decision], 0
+	first, n := tasks[batch[0].Decision], 0
 	for _, part := range batch {
 		n += tasks[part.Decision].Request.Tensors[part.Tensor].Len()
 	}
@@ -76,19 +76,9 @@ func (l *loop) fused(ctx context.Context, tasks []task, batch []negotiate.Part, 
 	if err != nil {
 		return err
 	}
-	f.fused, f.own = f.fused[:0], f.own[:0]
-	defer func() { clear(f.own) }()
-	// A rank has joined for all of a batch, or for none of it.
-	for i, at := 0, 0; i < len(batch) && first.op != nil; i++ {
-		own := tasks[batch[i].Decision].op.tensors[batch[i].Tensor].Buffer()
-		slot, _ := b.Slice(at, at+own.Len()) // the lengths add up to n
-		f.fused, f.own, at = append(f.fused, slot), append(f.own, own), at+own.Len()
-	}
 	broadcast, root := first.Request.Kind == negotiate.Broadcast, first.Request.Root == l.group.Rank()
 	if !broadcast || root {
-		if err := distributed.CopyBuffers(f.fused, f.own); err != nil {
-			return err
-		}
+		eachPart(tasks, batch, b.Bytes(), func(own, slot []byte) int { return copy(slot, own) })
 		tr.did("MEMCPY_IN_FUSION_BUFFER")
 	}
 	if err := l.inPlace(ctx, first, b); err != nil {
@@ -98,8 +88,18 @@ func (l *loop) fused(ctx context.Context, tasks []task, batch []negotiate.Part, 
 	if broadcast && root {
 		return nil
 	}
-	defer tr.did("MEMCPY_OUT_FUSION_BUFFER")
-	return distributed.CopyBuffers(f.own, f.fused)
+	eachPart(tasks, batch, b.Bytes(), func(own, slot []byte) int { return copy(own, slot) })
+	tr.did("MEMCPY_OUT_FUSION_BUFFER")
+	return nil
+}
+
+// eachPart calls move with each tensor of a batch on the host, and the fusion buffer from its place on. move returns its length.
+func eachPart(tasks []task, batch []negotiate.Part, fused []byte, move func(own, slot []byte) int) {
+	for _, part := range batch {
+		if op := tasks[part.Decision].op; op != nil { // a rank has joined for all of a batch, or for none of it
+			fused = fused[move(op.tensors[part.Tensor].Buffer().Bytes(), fused):]
+		}
+	}
 }
 
 // grouped transfers a batch of n elements on a device where its tensors lie. Only a rank that has joined needs the fusion buffer.

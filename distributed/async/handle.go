@@ -13,7 +13,7 @@ import (
 	"github.com/kolo-go/kolo/distributed/tensor"
 )
 
-// operation is a submitted call. Once it is queued only the engine's goroutine
+// operation is a submitted call. Once it is queued only the goroutine with the turn
 // touches it, until it has ended. A step makes thousands, so it is kept small.
 type operation struct {
 	engine  *Engine            // nil if it failed before it was queued
@@ -63,7 +63,17 @@ type Handle[T any] struct {
 }
 
 // Done returns a channel that is closed when the call has ended, well or not.
-func (h *Handle[T]) Done() <-chan struct{} { return h.op.ended() }
+func (h *Handle[T]) Done() <-chan struct{} {
+	h.Poll()
+	return h.op.ended()
+}
+
+func (op *operation) hasEnded() bool { return op.done.Load() == &ended }
+
+// giveUp breaks the engine, since the context of a wait for the call has ended.
+func (op *operation) giveUp(ctx context.Context) {
+	op.engine.Abort(fmt.Errorf("gave up on %q: %w", op.request.Name, ctx.Err()))
+}
 
 func (op *operation) ended() <-chan struct{} {
 	if op.done.Load() == nil {
@@ -73,17 +83,20 @@ func (op *operation) ended() <-chan struct{} {
 }
 
 // Poll reports whether the call has ended.
-func (h *Handle[T]) Poll() bool { return h.op.done.Load() == &ended }
+func (h *Handle[T]) Poll() bool {
+	if h.op.hasEnded() {
+		return true
+	}
+	h.op.engine.hurry()
+	return false
+}
 
 // Wait returns the call's result, once the engine no longer touches its tensors.
 // As with any collective, giving up on the context breaks the engine and the other
 // ranks are told. To stop waiting without that, select on [Handle.Done].
 func (h *Handle[T]) Wait(ctx context.Context) (T, error) {
-	if !h.Poll() {
-		if err := h.op.engine.waiters.await(cmp.Or(ctx, context.Background()), h.op); err != nil {
-			h.op.engine.Abort(fmt.Errorf("gave up on %q: %w", h.op.request.Name, err))
-			<-h.Done()
-		}
+	if !h.op.hasEnded() {
+		h.op.engine.waiters.await(cmp.Or(ctx, context.Background()), h.op)
 	}
 	if h.op.err != nil {
 		return *new(T), h.op.err

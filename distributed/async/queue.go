@@ -20,6 +20,7 @@ type name struct {
 	pending    atomic.Pointer[operation]  // the call that has the name now
 	claims     []*overlap.Claim[claimant] // one for each tensor and destination of the last call, or none
 	duplicates int                        // calls that got ErrDuplicateName
+	slot       int                        // in the negotiation's cache, when it was last admitted
 	traced     *traced                    // nil unless the job is traced
 }
 
@@ -52,7 +53,7 @@ func (e *Engine) repeat(label string, t tensor.Tensor, reduce distributed.Op, op
 	return &both.handle
 }
 
-// enqueue hands a call, or a Join, to the engine's goroutine.
+// enqueue puts a call, or a Join, in the queue.
 func (e *Engine) enqueue(op *operation, join bool) {
 	op.engine, op.submitted = e, time.Now()
 	r := op.request
@@ -124,9 +125,7 @@ func (e *Engine) push(op *operation, n *name) {
 	}
 	n.pending.Store(op)
 	e.queue = append(e.queue, op)
-	if len(e.queue) == 1 {
-		e.wakeups.Notify()
-	}
+	e.queued()
 }
 
 // finish ends a call, and frees its name.

@@ -64,19 +64,26 @@ func (e owner) Awaited() (all []status.Awaited) {
 	return all
 }
 
-// await waits until a call has ended, or else returns the context's error.
-func (ws *waiters) await(ctx context.Context, op *operation) (err error) {
+// await waits until a call has ended. If the context ends first, it breaks the engine.
+func (ws *waiters) await(ctx context.Context, op *operation) {
 	ws.mu.Lock()
 	ws.all = append(ws.all, waiter{op: op})
 	ws.mu.Unlock()
+	defer ws.remove(op)
+	if op.engine.assist(ctx, op); op.hasEnded() {
+		return
+	}
 	select {
 	case <-op.ended():
 	case <-ctx.Done():
-		err = ctx.Err()
+		op.giveUp(ctx)
+		<-op.ended()
 	}
+}
+
+func (ws *waiters) remove(op *operation) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	i := slices.IndexFunc(ws.all, func(w waiter) bool { return w.op == op })
 	ws.all = slices.Delete(ws.all, i, i+1)
-	return err
 }

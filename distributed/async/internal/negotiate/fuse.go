@@ -1,6 +1,10 @@
 package negotiate
 
-import "github.com/kolo-go/kolo/distributed"
+import (
+	"slices"
+
+	"github.com/kolo-go/kolo/distributed"
+)
 
 // Part names one tensor of one decision.
 type Part struct{ Decision, Tensor int }
@@ -9,6 +13,10 @@ type Part struct{ Decision, Tensor int }
 type Fusion struct {
 	Threshold int // the most bytes in one fused transfer
 	Largest   int // a tensor above this is not worth copying, and goes alone; on a device none is copied
+
+	batches [][]Part
+	opened  map[fusible]int // the batches that were put aside
+	bytes   []int           // in each batch
 }
 
 // fusible is what tensors must share to travel together.
@@ -22,16 +30,13 @@ type fusible struct {
 	joined              string
 }
 
-// Batches arranges the tensors of the decisions that run into transfers. Tensors
-// keep their order, except that one may move up into an earlier transfer.
-func (f Fusion) Batches(decisions []Decision) [][]Part {
-	type open struct {
-		key          fusible
-		batch, bytes int
-	}
-	var batches [][]Part
-	var o *open // the last that was used, which is mostly the next too
-	opened := make(map[fusible]*open)
+// Batches arranges the tensors of the decisions that run into transfers, in memory that the next
+// call reuses. Tensors keep their order, except that one may move up into an earlier transfer.
+func (f *Fusion) Batches(decisions []Decision) [][]Part {
+	f.batches, f.bytes = f.batches[:0], f.bytes[:0]
+	clear(f.opened)
+	var last fusible // the sort of the open batch, which is mostly the next tensor's too
+	open := -1
 	for i := range decisions {
 		d := &decisions[i]
 		r := d.Request
@@ -46,19 +51,43 @@ func (f Fusion) Batches(decisions []Decision) [][]Part {
 		for j, spec := range r.Tensors {
 			part, size := Part{i, j}, spec.Bytes()
 			if !fuses || size > f.Largest && !spec.OnDevice || size >= f.Threshold {
-				batches = append(batches, []Part{part})
+				f.add(f.newBatch(), part, size)
 				continue
 			}
 			key.typ, key.onDevice = spec.Type, spec.OnDevice
-			if o == nil || o.key != key {
-				o = opened[key]
+			if open >= 0 && key != last {
+				open = f.reopen(last, open, key)
 			}
-			if o == nil || o.bytes+size > f.Threshold {
-				o, batches = &open{key: key, batch: len(batches)}, append(batches, nil)
-				opened[key] = o
+			if open < 0 || f.bytes[open]+size > f.Threshold {
+				open = f.newBatch()
 			}
-			batches[o.batch], o.bytes = append(batches[o.batch], part), o.bytes+size
+			last = key
+			f.add(open, part, size)
 		}
 	}
-	return batches
+	return f.batches
+}
+
+// reopen puts aside the open batch of one sort, and returns that of another, or -1 if there is none.
+func (f *Fusion) reopen(from fusible, open int, to fusible) int {
+	if f.opened == nil {
+		f.opened = make(map[fusible]int)
+	}
+	f.opened[from] = open
+	if batch, ok := f.opened[to]; ok {
+		return batch
+	}
+	return -1
+}
+
+func (f *Fusion) newBatch() int {
+	i := len(f.batches)
+	f.batches, f.bytes = slices.Grow(f.batches, 1)[:i+1], append(f.bytes, 0)
+	f.batches[i] = f.batches[i][:0]
+	return i
+}
+
+func (f *Fusion) add(batch int, part Part, size int) {
+	f.batches[batch] = append(f.batches[batch], part)
+	f.bytes[batch] += size
 }

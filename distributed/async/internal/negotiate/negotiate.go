@@ -42,6 +42,7 @@ type Announced struct {
 // Decision is a collective that all ranks now run, or refuse.
 type Decision struct {
 	Request  *Request
+	Slot     int         // what Submit returned, or -1 if it was announced
 	Joined   groups.Set  // the ranks that stand by without having submitted it
 	Err      error       // why it does not run
 	Arrivals []time.Time // when each rank submitted, if it was announced
@@ -98,16 +99,21 @@ func New(rank, size, capacity int) *State {
 	}
 }
 
-// Submit adds a request of this rank's, between rounds. No other of its undecided
-// requests has the name, and it has not joined.
-func (s *State) Submit(r *Request, now time.Time) {
+// Submit adds a request of this rank's, between rounds. No other of its undecided requests has the name, and it has
+// not joined. It returns the request's slot in the cache, or -1. Passing that back for the same request saves a search.
+func (s *State) Submit(r *Request, slot int, now time.Time) int {
 	s.news = true
-	if i, ok := s.cache.index[r.Name]; ok && r.matches(s.cache.slots[i].request) {
-		s.cached[i], s.cache.slots[i].request = held{r, now}, r // the same, and next time it may be the very same
-		s.holds[i/64] |= 1 << (i % 64)
-	} else {
-		s.unsaid = append(s.unsaid, held{r, now})
+	if slot < 0 || slot >= len(s.cache.slots) || s.cache.slots[slot].request != r {
+		var ok bool
+		if slot, ok = s.cache.index[r.Name]; !ok || !r.matches(s.cache.slots[slot].request) {
+			s.unsaid = append(s.unsaid, held{r, now})
+			return -1
+		}
+		s.cache.slots[slot].request = r // the same, and next time it may be the very same
 	}
+	s.cached[slot] = held{r, now}
+	s.holds[slot/64] |= 1 << (slot % 64)
+	return slot
 }
 
 // Join makes this rank stand by for all requests, until every rank has joined.
@@ -184,7 +190,8 @@ func (s *State) Tally() (o Outcome, more bool) {
 			i := 64*w + bits.TrailingZeros64(ready)
 			s.cache.slots[i].used = true
 			s.release(i)
-			o.Decisions = append(o.Decisions, decide(s.cache.slots[i].request, s.joined))
+			r := s.cache.slots[i].request
+			o.Decisions = append(o.Decisions, Decision{Request: r, Slot: i, Joined: s.joined, Err: refusal(r, s.joined)})
 		}
 	}
 	s.decisions = o.Decisions
@@ -260,8 +267,8 @@ func (s *State) evict(slot int) {
 func (s *State) conclude(name string) Decision {
 	e := s.table[name]
 	delete(s.table, name)
-	d := decide(e.first, e.without())
-	d.Arrivals = e.arrivals
+	joined := e.without()
+	d := Decision{Request: e.first, Slot: -1, Joined: joined, Err: refusal(e.first, joined), Arrivals: e.arrivals}
 	if e.first.Caller != nil {
 		d.Err = cmp.Or(s.checkCallers(e.byRank), d.Err)
 	}
@@ -293,18 +300,17 @@ func (e *entry) without() groups.Set {
 	return groups.Of(ranks...)
 }
 
-// decide refuses a request that is bad, or that would lose data on joined ranks.
-func decide(r *Request, joined groups.Set) Decision {
-	d := Decision{Request: r, Joined: joined}
+// refusal is the error of a request that is bad, or that would lose data on joined ranks.
+func refusal(r *Request, joined groups.Set) error {
 	switch {
 	case r.Invalid != "":
-		d.Err = fmt.Errorf("%w: %s", distributed.ErrInvalid, r.Invalid)
+		return fmt.Errorf("%w: %s", distributed.ErrInvalid, r.Invalid)
 	case joined.Len() > 0 && (r.Kind == ReduceScatter || r.Kind == AllToAll):
-		d.Err = fmt.Errorf("%w under Join: what is meant for %s would be lost", distributed.ErrUnsupported, mismatch.Ranks(joined))
+		return fmt.Errorf("%w under Join: what is meant for %s would be lost", distributed.ErrUnsupported, mismatch.Ranks(joined))
 	case r.Kind == Broadcast && joined.Contains(r.Root):
-		d.Err = fmt.Errorf("%w under Join: the root, rank %d, has joined", distributed.ErrUnsupported, r.Root)
+		return fmt.Errorf("%w under Join: the root, rank %d, has joined", distributed.ErrUnsupported, r.Root)
 	}
-	return d
+	return nil
 }
 
 // Stall is a name that some ranks have submitted and others have not.

@@ -41,7 +41,7 @@ func newJob(t *testing.T, size, capacity int) *job {
 
 func (j *job) submit(r *Request, ranks ...int) {
 	for _, rank := range ranks {
-		j.states[rank].Submit(new(*r), j.now)
+		j.states[rank].Submit(new(*r), 0, j.now)
 	}
 }
 
@@ -259,6 +259,6 @@ func TestBatches(t *testing.T) {
 	}
 	decisions[5].Err, decisions[10].Joined = distributed.ErrInvalid, groups.Of(1)
 	assert.Equal(t, [][]Part{{{0, 0}, {3, 0}}, {{1, 0}}, {{2, 0}}, {{3, 1}}, {{4, 0}, {9, 0}}, {{6, 0}}, {{7, 0}}, {{8, 0}}, {{10, 0}}},
-		Fusion{Threshold: 120, Largest: 100}.Batches(decisions))
-	assert.Len(t, Fusion{Threshold: 0, Largest: 100}.Batches(decisions), 11)
+		(&Fusion{Threshold: 120, Largest: 100}).Batches(decisions))
+	assert.Len(t, (&Fusion{Threshold: 0, Largest: 100}).Batches(decisions), 11)
 }
