@@ -145,20 +145,35 @@ func TestABuiltFolderSetsKoloBesidePyTorch(t *testing.T) {
 	assert.Contains(t, out.String(), "| Kolo | 3.00 |\n| PyTorch 2.11 | 4.00 |\n| Fastest peer | PyTorch 2.11 |\n| **Kolo / fastest peer** | 0.75 |\n")
 }
 
-func TestSaveReplacesOneSection(t *testing.T) {
+func TestThePageMarksLossesAndKeepsItsProse(t *testing.T) {
 	dir := t.TempDir()
-	manual := filepath.Join(dir, "performance.md")
-	require.NoError(t, os.WriteFile(manual, []byte("# P\n\n## Allreduce\n\nstale\n\n## Method\n\nprose\n"), 0o666))
-	for _, run := range [][2]string{{"backend", "old"}, {"between", "kept"}, {"backend", "new"}, {"allreduce", "main"}} {
-		got, err := measured(t, "-rounds 1 -sizes 8 -parts "+run[0], script(filepath.Join(dir, "log"), run[1], false, "1"))
-		require.NoError(t, err)
-		require.NoError(t, save(dir, []table{got}))
+	path := filepath.Join(dir, pageFile)
+	require.NoError(t, os.WriteFile(path, []byte("# P\n\n## Stale\n"+prose+"\nby hand\n"), 0o666))
+	took := func(name string, short, long float64) contender {
+		return contender{name: name, peer: strings.Contains(name, "MPI"), limit: name == "Pass",
+			computed: []bench.Result{{Ranks: 2, Size: 8, Micros: short}, {Ranks: 2, Size: mib, Micros: long}}}
 	}
-	page, _ := os.ReadFile(filepath.Join(dir, "results.md"))
-	assert.Regexp(t, `(?s)## The MPI backend.*\| new \|.*## Sizes in between.*\| kept \|`, string(page))
-	assert.NotContains(t, string(page), "| old |")
-	page, _ = os.ReadFile(manual)
-	assert.Regexp(t, `(?s)^# P\n\n## Allreduce\n\n.-parts.*\| main \|.*\n\n## Method\n\nprose\n$`, string(page))
+	got, err := measured(t, "-rounds 1 -sizes 8,1M", took("Kolo", 3, 50), took(withAlloc, 2, 25), took("Pass", 1, 20),
+		took("MPI 4.1.4", 2, 400), took("MPI 4.1.4, ring", 9, 100), contender{name: "Gone", peer: true, missing: errors.New("not here")})
+	require.ErrorContains(t, err, "not here")
+	require.NoError(t, save(dir, [][]table{{got}}))
+	page, _ := os.ReadFile(path)
+	assert.Contains(t, string(page), "were MPI 4.1.4.\n")
+	assert.Contains(t, string(page), "|  | 8 B | 1 MiB |\n| --- | --- | --- |\n"+
+		"| Shared memory | **1.50** (3.00 / 2.00, MPI 4) | 0.50 (50.0 / 100, MPI 4, ring) |\n"+
+		"| With `Alloc` | 1.00 (2.00 / 2.00, MPI 4) | 0.25 (25.0 / 100, MPI 4, ring) |\n")
+	assert.Contains(t, string(page), "Gone has no figures (missing).")
+	assert.Contains(t, string(page), "| Shared memory | 2.50 (50.0 / 20.0, Pass) |\n")
+	assert.NotContains(t, string(page), "Stale")
+	assert.True(t, strings.HasSuffix(string(page), "|\n"+prose+"\nby hand\n"))
+}
+
+func TestOnlyADefaultRunIsThePages(t *testing.T) {
+	for args, want := range map[string]bool{"": true, "-time 1ms": true, "-parts allreduce": false, "-sizes 8": false, "-baseline kolo": false} {
+		o, err := parsed(args)
+		require.NoError(t, err)
+		assert.Equal(t, want, o.whole, args)
+	}
 }
 
 func TestBadFlags(t *testing.T) {

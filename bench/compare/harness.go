@@ -35,7 +35,10 @@ func compile(ctx context.Context, dir string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	build := []string{"go", "build", "-o", dir, module + "/cmd/kolo", module + "/bench/start", module + "/bench/ring", module + "/bench/limit"}
+	build := []string{"go", "build", "-o", dir, module + "/cmd/kolo"}
+	for _, name := range []string{"start", "ring", "limit", "step"} {
+		build = append(build, module+"/bench/"+name)
+	}
 	if runtime.GOOS == "linux" {
 		build = append(build, module+"/bench/delay")
 	}
@@ -141,6 +144,14 @@ func (h *harness) peerRows(j job) (all []contender) {
 		all = append(all, h.peers[spec].rows(j)...)
 	}
 	return all
+}
+
+// koloSteps sets an average of gradients and an optimizer's step against each peer's.
+func koloSteps(h *harness, j job) []contender {
+	step := func(name string, flags ...string) contender {
+		return h.underKolo(j, name, slices.Concat([]string{filepath.Join(h.dir, "step"), "-time", j.budget.String()}, flags, j.workloads)...)
+	}
+	return append([]contender{step("Kolo"), step(withAlloc, "-alloc")}, h.peerRows(j)...)
 }
 
 // koloBothWays sets the tcp backend, with and without shared memory, against each peer on sockets.

@@ -1,5 +1,5 @@
 // Command compare times Kolo beside MPI libraries, PyTorch and Horovod on this host, and
-// writes the medians and their ratios to the docs. Run it inside the repository:
+// prints the medians and their ratios. With no flags it also writes the manual's page of them. Run it inside the repository:
 //
 //	go run ./bench/compare
 //	go run ./bench/compare -parts collectives
@@ -38,7 +38,7 @@ func main() {
 	}
 }
 
-// run prints each table as soon as it is whole, and saves each part.
+// run prints each table as soon as it is whole, and saves the page at the end.
 func run(ctx context.Context, o options, stdout, progress io.Writer) (failures error) {
 	dir, err := os.MkdirTemp("", "kolo-compare")
 	if err != nil {
@@ -49,7 +49,7 @@ func run(ctx context.Context, o options, stdout, progress io.Writer) (failures e
 	if err != nil {
 		return err
 	}
-	if o.out == "" && o.publish {
+	if o.out == "" && o.whole && o.rounds >= leastRounds {
 		o.out = filepath.Join(h.root, "docs", "reference")
 	}
 	if o.out != "" {
@@ -62,6 +62,7 @@ func run(ctx context.Context, o options, stdout, progress io.Writer) (failures e
 			h.prepare(ctx, j.peers) // all now, so that no installation runs between timings
 		}
 	}
+	var all [][]table
 	for _, p := range o.parts {
 		began := time.Now()
 		var tables []table
@@ -75,9 +76,10 @@ func run(ctx context.Context, o options, stdout, progress io.Writer) (failures e
 			fmt.Fprintln(stdout, t.markdown())
 		}
 		fmt.Fprintf(progress, "%s took %v\n", p.name, time.Since(began).Round(time.Second))
-		if o.out != "" {
-			failures = errors.Join(failures, save(o.out, tables))
-		}
+		all = append(all, tables)
+	}
+	if o.out != "" {
+		failures = errors.Join(failures, save(o.out, all))
 	}
 	return failures
 }

@@ -33,7 +33,7 @@ type options struct {
 	cache, out string
 	baseline   string
 	built      string
-	publish    bool // whether the results belong in the manual
+	whole      bool // whether it is the run that the page shows
 }
 
 // listFlag defines a flag whose value has commas between its items.
@@ -63,10 +63,11 @@ func parse(flags *flag.FlagSet, args []string) (o options, err error) {
 		partNames = append(partNames, p.name)
 	}
 	listFlag(flags, &chosen, "parts", "parts: "+strings.Join(partNames, ",")+
-		"\n(default: all but the last six; allreduce alone if a flag replaces an axis)", oneOf("part", partNames))
+		"\n(default: those up to encryption; allreduce alone if a flag replaces an axis)", oneOf("part", partNames))
 	listFlag(flags, &o.collectives, "collective", "collectives", oneOf("collective", bench.Collectives()))
 	listFlag(flags, &o.transports, "transports", "transports: shm,sockets", oneOf("transport", both))
-	listFlag(flags, &o.workloads, "workloads", "workloads for the part horovod", oneOf("workload", bench.Workloads()))
+	listFlag(flags, &o.workloads, "workloads", "workloads for the part horovod, or optimizers for the part step",
+		oneOf("workload", append(bench.Workloads(), optimizers...)))
 	listFlag(flags, &o.sizes, "sizes", "sizes in bytes, as in 8,64K,16M", bench.ParseSize)
 	listFlag(flags, &o.ranks, "ranks", "numbers of ranks", strconv.Atoi)
 	listFlag(flags, &o.peers, "peers", "peers: "+strings.Join(peerNames(), ",")+
@@ -78,12 +79,12 @@ func parse(flags *flag.FlagSet, args []string) (o options, err error) {
 	})
 	cache, _ := os.UserCacheDir() // without one, the peers go below the working directory
 	flags.StringVar(&o.cache, "cache", filepath.Join(cache, "kolo", "peers"), "the `DIR` in which peers are installed")
-	flags.StringVar(&o.out, "out", "", "the `DIR` of performance.md, results.md and results.svg\n"+
-		"(default: docs/reference, or none if a flag replaces an axis, or with -baseline, -built or under 5 rounds)")
+	flags.StringVar(&o.out, "out", "", "the `DIR` of "+pageFile+" and its plot\n"+
+		"(default: docs/reference, or none if a flag chooses parts or replaces an axis, or with -baseline, -built or under 5 rounds)")
 	flags.StringVar(&o.baseline, "baseline", "", "the `FILE` of another build of kolo, to run in the clear in the parts that have hosts")
 	flags.StringVar(&o.built, "built", "", "a `DIR` with kolo and bench/python, for the parts nccl and wide on a machine without Go")
 	flags.IntVar(&o.rounds, "rounds", leastRounds, "how often each program runs")
-	flags.DurationVar(&o.budget, "time", 40*time.Millisecond, "how long a run measures each size")
+	flags.DurationVar(&o.budget, "time", 25*time.Millisecond, "how long a run measures each size")
 	flags.DurationVar(&o.timeout, "timeout", time.Minute, "how long one run may take")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -93,9 +94,9 @@ func parse(flags *flag.FlagSet, args []string) (o options, err error) {
 	if narrowed && chosen == nil {
 		chosen = partNames[:1]
 	}
-	o.publish = !narrowed && o.baseline == "" && o.built == "" && o.rounds >= leastRounds
+	o.whole = chosen == nil && o.baseline == "" && o.built == ""
 	for _, p := range parts {
-		if slices.Contains(chosen, p.name) || chosen == nil && !p.onRequest {
+		if slices.Contains(chosen, p.name) || chosen == nil && p.onPage {
 			o.parts = append(o.parts, p)
 		}
 	}

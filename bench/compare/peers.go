@@ -104,22 +104,26 @@ func (h *harness) install(ctx context.Context, env string, packages []string) er
 	return os.WriteFile(mark, nil, 0o666)
 }
 
-// python returns the version of a package, and the command that runs one of bench/python's scripts on it.
-func (h *harness) python(ctx context.Context, program func(string) string, pkg, script string) (version string, argv []string, err error) {
-	version, err = output(ctx, nil, program("python3"), "-c", "import importlib.metadata as m; print(m.version('"+pkg+"'))")
-	return version, []string{program("python3"), "-B", filepath.Join(h.root, "bench", "python", script)}, err
+// packageVersion returns the version of a Python package.
+func packageVersion(ctx context.Context, program func(string) string, pkg string) (string, error) {
+	return output(ctx, nil, program("python3"), "-c", "import importlib.metadata as m; print(m.version('"+pkg+"'))")
+}
+
+// script returns the command that runs one of bench/python's scripts.
+func (h *harness) script(program func(string) string, name string) []string {
+	return []string{program("python3"), "-B", filepath.Join(h.root, "bench", "python", name)}
 }
 
 // boundAndUnbound returns a peer whose ranks have threads of their own, so that binding
 // them may help or harm: unbound, and if asked for also bound.
-func boundAndUnbound(name string, alsoBound bool, command func(bound bool) (env, argv []string)) []contender {
-	all := []contender{{name: name, peer: true}, {name: name + ", bound", peer: true}}
-	all[0].env, all[0].argv = command(false)
+func boundAndUnbound(name string, alsoBound bool, command func(bound bool) contender) []contender {
+	unbound, bound := command(false), command(true)
+	unbound.name, unbound.peer = name, true
+	bound.name, bound.peer = name+", bound", true
 	if !alsoBound {
-		return all[:1]
+		return []contender{unbound}
 	}
-	all[1].env, all[1].argv = command(true)
-	return all
+	return []contender{unbound, bound}
 }
 
 // missingPeer is the row of a peer that is not installed, or cannot do a job's work.
@@ -127,39 +131,40 @@ func missingPeer(name string, why error) []contender {
 	return []contender{{name: name, peer: true, missing: why}}
 }
 
+// gloo is torch.distributed on its own sockets.
 func (h *harness) gloo(ctx context.Context, program func(string) string) (peer, error) {
-	version, script, err := h.python(ctx, program, "torch", "time_torch.py")
+	version, err := packageVersion(ctx, program, "torch")
 	name := "Gloo of PyTorch " + version
 	return peer{name: name, rows: func(j job) []contender {
-		if j.sizes == nil {
-			return missingPeer(name, errors.New("only its collectives are timed"))
-		}
-		if j.transport == shm { // it has only sockets
+		script, args := "time_torch.py", j.torchArgs()
+		switch {
+		case j.timesSteps():
+			script, args = "time_step.py", append([]string{strconv.Itoa(j.world), fmt.Sprint(j.budget.Seconds())}, j.workloads...)
+		case j.sizes == nil:
+			return missingPeer(name, errors.New("only its collectives and steps are timed"))
+		case j.transport == shm:
 			return nil
 		}
-		// It is slow to start, so only the main part gives it every chance.
-		all := boundAndUnbound(name, j.name == "allreduce" && !j.oversubscribed(), func(bound bool) (env, argv []string) {
+		return boundAndUnbound(name, j.onPage && !j.oversubscribed(), func(bound bool) contender {
+			var bind []string
 			if bound {
-				argv = []string{"--bind"}
+				bind = []string{"--bind"}
 			}
-			return nil, slices.Concat(script, argv, j.torchArgs())
+			return contender{argv: slices.Concat(h.script(program, script), bind, args), takesSizes: j.sizes != nil}
 		})
-		for i := range all {
-			all[i].takesSizes = true
-		}
-		return all
 	}}, err
 }
 
 // pytorch is torch.distributed on NCCL.
 func (h *harness) pytorch(ctx context.Context, program func(string) string) (peer, error) {
-	version, script, err := h.python(ctx, program, "torch", "time_torch.py")
+	version, err := packageVersion(ctx, program, "torch")
 	name := "PyTorch " + version
 	return peer{name: name, rows: func(j job) []contender {
 		if !j.onGPUs() {
 			return missingPeer(name, errors.New("it runs only in the part nccl"))
 		}
-		return []contender{{name: name, peer: true, takesSizes: true, argv: slices.Concat(script, []string{"--nccl"}, j.torchArgs())}}
+		argv := slices.Concat(h.script(program, "time_torch.py"), []string{"--nccl"}, j.torchArgs())
+		return []contender{{name: name, peer: true, takesSizes: true, argv: argv}}
 	}}, err
 }
 
@@ -170,18 +175,19 @@ func (j job) torchArgs() []string {
 
 // horovod runs on the MPI of its own environment, with its default settings.
 func (h *harness) horovod(ctx context.Context, program func(string) string) (peer, error) {
-	version, script, err := h.python(ctx, program, "horovod", "time_horovod.py")
+	version, err := packageVersion(ctx, program, "horovod")
 	if err != nil {
 		return peer{}, err
 	}
 	launch, _, err := identify(ctx, program("mpiexec"))
 	name := "Horovod " + version
 	return peer{name: name, rows: func(j job) []contender {
-		if j.workloads == nil {
+		if j.workloads == nil || j.timesSteps() {
 			return missingPeer(name, errors.New("it runs only in the part horovod"))
 		}
-		return boundAndUnbound(name, !j.oversubscribed(), func(bound bool) (env, argv []string) {
-			return launch(j, bound, slices.Concat(script, []string{fmt.Sprint(j.budget.Seconds())}, j.workloads)...)
+		return boundAndUnbound(name, !j.oversubscribed(), func(bound bool) (c contender) {
+			c.env, c.argv = launch(j, bound, slices.Concat(h.script(program, "time_horovod.py"), []string{fmt.Sprint(j.budget.Seconds())}, j.workloads)...)
+			return c
 		})
 	}}, err
 }

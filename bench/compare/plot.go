@@ -12,7 +12,7 @@ const (
 	margin, chartTop, baseline = 40.0, 84.0, 284.0
 	highest                    = 1.5
 
-	textColor, barColor = "#24292f", "#2b6cb0"
+	textColor, barColor, lossColor = "#24292f", "#2b6cb0", "#c05621"
 )
 
 type canvas struct{ strings.Builder }
@@ -47,7 +47,7 @@ func plot(tables []table) string {
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%.0f" height="%.0f" viewBox="0 0 %.0[1]f %.0[2]f" font-family="sans-serif" fill="%s">
 <rect width="100%%" height="100%%" fill="white"/>
 %s</svg>
-`, x, baseline+32, textColor, c.String())
+`, x, baseline+64, textColor, c.String())
 }
 
 func (c *canvas) panel(left float64, t table, r row) {
@@ -63,8 +63,14 @@ func (c *canvas) panel(left float64, t table, r row) {
 	for column, ratio := range ratios {
 		step := panelWidth / float64(len(ratios))
 		middle, top := left+step*(float64(column)+0.5), level(ratio.value())
-		c.box(middle-0.3*step, top, 0.6*step, baseline-top, barColor)
-		c.text(middle, top-5, 12, "middle", fmt.Sprintf("%.2f", ratio.value()))
-		c.text(middle, baseline+16, 11, "middle", t.heading(column))
+		color := barColor
+		if ratio.loses() {
+			color = lossColor
+		}
+		c.box(middle-0.35*step, top, 0.7*step, baseline-top, color)
+		c.text(middle, top-5, 10, "middle", fmt.Sprintf("%.2f", ratio.value()))
+		fmt.Fprintf(c, `<g transform="rotate(-50 %.1f %.1f)">`, middle+4, baseline+10)
+		c.text(middle+4, baseline+10, 11, "end", t.heading(column))
+		c.WriteString("</g>\n")
 	}
 }
