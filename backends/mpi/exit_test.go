@@ -142,7 +142,7 @@ func TestNoRankIsCutShortInSilence(t *testing.T) {
 		}
 		for _, e := range endings {
 			t.Run(e.name, func(t *testing.T) { try(t, l, e) })
-			if e.name == "no Close" && !l.openMPI {
+			if e.name == "no Close" && !l.openMPI && !l.intel { // only MPICH has the option
 				t.Run(e.name+" with -pmi-port", func(t *testing.T) { try(t, l, e, "-pmi-port") })
 			}
 			if e.name == "hvd" || e.name == "a Recv posted" {

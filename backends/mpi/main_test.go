@@ -72,7 +72,7 @@ func missing(t *testing.T, what string) {
 // launcher is one installation of MPI.
 type launcher struct {
 	mpirun, library string
-	openMPI         bool
+	openMPI, intel  bool
 	kolo            string // if set, the program whose "run --mpi" starts mpirun
 }
 
@@ -112,7 +112,8 @@ func find(t *testing.T, spec string) launcher {
 		}
 		about, err := exec.CommandContext(t.Context(), l.mpirun, "--version").CombinedOutput()
 		require.NoError(t, err, "%s", about)
-		l.openMPI = !strings.Contains(string(about), "HYDRA")
+		l.intel = strings.Contains(string(about), "Intel(R) MPI")
+		l.openMPI = !l.intel && !strings.Contains(string(about), "HYDRA")
 		installations[spec] = l
 	}
 	return l
@@ -123,6 +124,8 @@ func (l launcher) launch(t *testing.T, env []string, args ...string) (string, er
 	flags := []string{"-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1"}
 	if l.openMPI {
 		flags = []string{"--allow-run-as-root", "--oversubscribe", "--bind-to", "none"}
+	} else if l.intel {
+		flags = []string{"-bootstrap", "fork", "-localhost", "127.0.0.1"}
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
 	defer cancel()
@@ -141,7 +144,7 @@ func (l launcher) launch(t *testing.T, env []string, args ...string) (string, er
 	cmd.Env = slices.Concat(os.Environ(), []string{
 		"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader", "OMPI_MCA_odls_base_sigkill_timeout=0",
 		"OMPI_MCA_oob_tcp_if_include=127.0.0.0/8", "PRTE_MCA_oob_tcp_if_include=127.0.0.0/8",
-		"UCX_NET_DEVICES=lo", "UCX_TLS=self,sm", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo",
+		"UCX_NET_DEVICES=lo", "UCX_TLS=self,sm", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo", "I_MPI_FABRICS=shm", "I_MPI_PIN=0",
 		"KOLO_MPI_LIBRARY=" + l.library, "GORACE=atexit_sleep_ms=0", envLogs + "=" + logs,
 		"TMPDIR=" + session, // Open MPIs that start together race to make and remove one folder
 	}, env)

@@ -201,6 +201,10 @@ func setDefaults() {
 		"UCX_ERROR_SIGNALS": "", "UCX_DEBUG_SIGNO": "0",
 		// These hooks never see Go give pages back, so a cache of registered memory would go stale.
 		"UCX_MEM_EVENTS": "no", "OMPI_MCA_memory": "^patcher", "FI_MR_CACHE_MONITOR": "disabled",
+		// Intel MPI's own collectives in shared memory deadlock when threads call them on several communicators at once.
+		"I_MPI_COLL_INTRANODE": "pt2pt",
+		// Its default MPI_Iallgatherv can hang on long parts of unequal sizes. This is Bruck's algorithm.
+		"I_MPI_ADJUST_IALLGATHERV": "2",
 	} {
 		if _, set := os.LookupEnv(name); !set {
 			_ = os.Setenv(name, value) // it fails only on a malformed name
