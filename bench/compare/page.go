@@ -21,8 +21,8 @@ const (
 
 	preface = "# Performance\n\n" +
 		"One run of `go run ./bench/compare -rounds %d -time %v` wrote these tables, on %s.\n" +
-		"Its peers, the libraries that Kolo is compared with, were %s.\n\n" +
-		"A cell gives Kolo's time over the fastest peer's, then the two times in microseconds, and that peer. " +
+		"The peers were %s.\n\n" +
+		"A peer is a library that Kolo is compared with. A cell gives Kolo's time over the fastest peer's, then the two times in microseconds, and that peer.\n" +
 		"**Bold marks each cell in which Kolo is slower.**\n"
 
 	// limitsFrom is the size from which an allreduce's time goes to moving bytes, so that a limit says something.
@@ -120,7 +120,7 @@ func (t table) label(all []table, r row) string {
 func (r ratio) loses() bool { return r.value() >= 1.005 }
 
 // minorVersion is what a cell leaves out of a peer's name.
-var minorVersion = regexp.MustCompile(`(\.\d+)+| of PyTorch \S*\d`)
+var minorVersion = regexp.MustCompile(`( 0)?(\.\d+)+| of PyTorch \S*\d`)
 
 func (r ratio) cell(bold bool) string {
 	value := figure(r.value())
