@@ -158,7 +158,7 @@ func TestThePageMarksLossesAndKeepsItsProse(t *testing.T) {
 	require.ErrorContains(t, err, "not here")
 	require.NoError(t, save(dir, [][]table{{got}}))
 	page, _ := os.ReadFile(path)
-	assert.Contains(t, string(page), "were MPI 4.1.4.\n")
+	assert.Contains(t, string(page), "peers:\nMPI 4.1.4.\n")
 	assert.Contains(t, string(page), "|  | 8 B | 1 MiB |\n| --- | --- | --- |\n"+
 		"| Shared memory | **1.50** (3.00 / 2.00, MPI 4) | 0.50 (50.0 / 100, MPI 4, ring) |\n"+
 		"| With `Alloc` | 1.00 (2.00 / 2.00, MPI 4) | 0.25 (25.0 / 100, MPI 4, ring) |\n")

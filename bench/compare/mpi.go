@@ -132,8 +132,9 @@ func mpich(transport string, bound bool) (env, flags []string) {
 // intelMPI returns the settings of Intel MPI. All traffic stays on loopback.
 func intelMPI(transport string, bound bool) (env, flags []string) {
 	env = []string{"FI_PROVIDER=tcp", "FI_TCP_IFACE=lo", fmt.Sprint("I_MPI_PIN=", map[bool]int{true: 1}[bound])}
-	if transport == sockets { // its collectives would otherwise still use shared memory
-		env = append(env, "I_MPI_FABRICS=ofi", "I_MPI_COLL_INTRANODE=pt2pt")
+	if transport == sockets {
+		// Without the last two, its collectives still use shared memory, and it polls its sockets only about every 100 µs.
+		env = append(env, "I_MPI_FABRICS=ofi", "I_MPI_COLL_INTRANODE=pt2pt", "I_MPI_SHM_SPIN_RATIO=1")
 	} else {
 		env = append(env, "I_MPI_FABRICS=shm")
 	}

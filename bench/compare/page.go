@@ -21,8 +21,8 @@ const (
 
 	preface = "# Performance\n\n" +
 		"One run of `go run ./bench/compare -rounds %d -time %v` wrote these tables, on %s.\n" +
-		"The peers were %s.\n\n" +
-		"A peer is a library that Kolo is compared with. A cell gives Kolo's time over the fastest peer's, then the two times in microseconds, and that peer.\n" +
+		"Kolo is compared with these libraries, its peers:\n%s.\n\n" +
+		"A cell gives Kolo's time over the fastest peer's, then the two times in microseconds, and that peer.\n" +
 		"**Bold marks each cell in which Kolo is slower.**\n"
 
 	// limitsFrom is the size from which an allreduce's time goes to moving bytes, so that a limit says something.
