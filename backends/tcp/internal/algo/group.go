@@ -202,10 +202,11 @@ func (g *Group) pipelineTo(rank, localPiece int) pipeline {
 	return pipeline{localPiece, leastDepth}
 }
 
-// ringsThroughAll reports whether an allreduce takes one ring through all ranks, and does not go by host. With
-// uneven hosts the rails' ranks would send up to three times the vector. The choice sets the order of a sum, so no measured time may enter it.
+// ringsThroughAll reports whether an allreduce on several hosts takes one ring through all ranks, and does not go by host. With
+// uneven hosts the rails' ranks would send up to three times the vector, and the ring's steps that cost time are those between hosts.
+// The choice sets the order of a sum, so no measured time may enter it.
 func (g *Group) ringsThroughAll(bytes int) bool {
-	return g.oneHost() || g.uneven && ringSuits(&g.all, bytes)
+	return g.uneven && (g.size <= 3 || bytes >= g.topology.NNodes()*ringSegment)
 }
 
 // piggybackLimit weighs the rounds that piggybacking saves against the bytes that it adds.

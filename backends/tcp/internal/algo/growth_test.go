@@ -29,8 +29,6 @@ func (l layout) String() string { return fmt.Sprintf("%d ranks, %d a host", l.ra
 
 func (l layout) log() int { return bits.Len(uint(l.ranks - 1)) }
 
-func (l layout) uneven() bool { return l.ranks%l.perHost != 0 }
-
 func (l layout) hosts() []string {
 	hosts := make([]string, l.ranks)
 	for r := range hosts {
@@ -167,11 +165,7 @@ func TestGrowthOfALargeAllReduce(t *testing.T) {
 		b := w.call(allReduce(distributed.Sum), size)
 		times := float64(b.most(bytesSent)) / float64(size)
 		t.Logf("%d MiB: %.3f times its size, %d rounds, %d links", size>>20, times, b.most(rounds), b.most(links))
-		limit := 2.1
-		if l.uneven() && size < l.ranks*ringSegment {
-			limit = 3.01 // the ranks in rails send for the others
-		}
-		assert.Less(t, times, limit)
+		assert.Less(t, times, 2.1)
 		assert.LessOrEqual(t, b.most(links), 3*l.log())
 	})
 }

@@ -39,8 +39,11 @@ func (g *Group) AllReduce(digest uint64, dst, src []byte, r driver.Reduction) er
 		return g.allReduceAmong(g.all, dst, src, r)
 	}
 	return g.checked(digest, func() error {
-		if g.ringsThroughAll(len(src)) {
+		switch {
+		case g.oneHost():
 			return g.allReduceAmong(g.all, dst, src, r)
+		case g.ringsThroughAll(len(src)):
+			return g.allReduceRing(g.all, dst, src, r)
 		}
 		return g.allReduceByHost(dst, src, r)
 	})
@@ -59,6 +62,10 @@ func (g *Group) allReduceAmong(t team, dst, src []byte, r driver.Reduction) erro
 	if !ringSuits(&t, len(src)) {
 		return g.halveAndDouble(t, dst, src, r)
 	}
+	return g.allReduceRing(t, dst, src, r)
+}
+
+func (g *Group) allReduceRing(t team, dst, src []byte, r driver.Reduction) error {
 	defer g.forgetSegments()
 	results, segments := g.split(t, dst, src, t.size())
 	return g.ring(t, results, segments, results[t.me], r, reducing|gathering)

@@ -172,9 +172,12 @@ func (g *Group) allReduceWidened(dst, src []byte, r driver.Reduction) error {
 		out := kernel.Window(dst, offset, column)
 		sums := g.widen(r, kernel.Window(src, offset, column))
 		var err error
-		if g.ringsThroughAll(len(out)) {
+		switch {
+		case g.oneHost():
 			err = g.finishAmong(g.all, out, sums, r)
-		} else {
+		case g.ringsThroughAll(len(out)):
+			err = g.finishRing(g.all, out, sums, r)
+		default:
 			err = g.finishByHost(out, sums, r)
 		}
 		if err != nil {
@@ -214,6 +217,10 @@ func (g *Group) finishAmong(t team, dst, sums []byte, r driver.Reduction) error 
 	if !ringSuits(&t, len(dst)) {
 		return g.halveWidened(t, t.size(), dst, sums, r)
 	}
+	return g.finishRing(t, dst, sums, r)
+}
+
+func (g *Group) finishRing(t team, dst, sums []byte, r driver.Reduction) error {
 	results, segments := g.splitWidened(t, dst, sums, t.size())
 	if err := g.ring(t, nil, segments, segments[t.me], sumFloat32, reducing); err != nil {
 		return err
