@@ -176,6 +176,7 @@ func addAVX2(l *loops) {
 	l.adam[driver.Float64] = adamFloat64
 	l.sgd[driver.Float64] = sgdFloat64
 	l.finite = finiteHalves
+	l.copyUncached = copyUncached
 }
 
 // cpuFeatures returns ECX of CPUID's leaf 1.
@@ -495,3 +496,6 @@ func sgdFloat64(weights, gradients, velocities ptr, n int, decay, momentum, gain
 
 //go:noescape
 func finiteHalves(src ptr, n int, exponent uint64) bool
+
+//go:noescape
+func copyUncached(dst, src ptr, n int)

@@ -8825,3 +8825,29 @@ vectorDone:
 	SETEQ    ret+24(FP)
 	VZEROUPPER
 	RET
+
+// func copyUncached(dst *byte, src *byte, n int)
+// Requires: AVX, MMX+
+TEXT ·copyUncached(SB), NOSPLIT, $0-24
+	MOVQ n+16(FP), CX
+	MOVQ dst+0(FP), DX
+	MOVQ src+8(FP), BX
+	XORQ AX, AX
+	ANDQ $-64, CX
+	CMPQ AX, CX
+	JAE  vectorDone
+
+vector:
+	PREFETCHT1 4096(BX)(AX*1)
+	VMOVDQU    (BX)(AX*1), Y0
+	VMOVDQU    32(BX)(AX*1), Y1
+	VMOVNTDQ   Y0, (DX)(AX*1)
+	VMOVNTDQ   Y1, 32(DX)(AX*1)
+	ADDQ       $0x00000040, AX
+	CMPQ       AX, CX
+	JB         vector
+
+vectorDone:
+	SFENCE
+	VZEROUPPER
+	RET

@@ -55,6 +55,8 @@ type loops struct {
 	adam    [nTypes]adamLoop
 	sgd     [nTypes]sgdLoop
 	finite  func(src ptr, n int, exponent uint64) bool
+
+	copyUncached func(dst, src ptr, n int) // nil if there is no such loop
 }
 
 var (

@@ -56,6 +56,7 @@ func main() {
 		sgd(t)
 	}
 	finite()
+	copyUncached()
 	asm.Generate()
 	source := fmt.Appendf(nil, goFormat, table.String(), declarations.String())
 	if err := os.WriteFile(*goPath, source, 0o644); err != nil {

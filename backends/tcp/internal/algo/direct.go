@@ -165,11 +165,11 @@ func (g *Group) segment(n int) (from, to int) {
 	return cut(n, g.size, g.all.me), cut(n, g.size, g.all.me+1)
 }
 
-// spread copies a tile that begins at start to all other buffers than that of the given rank.
-func spread(buffers [][]byte, but, start int, tile []byte) {
+// spread copies a tile that begins at start to all other buffers than that of the given rank. result is as for kernel.Copy.
+func spread(buffers [][]byte, but, start int, tile []byte, result int) {
 	for rank, buf := range buffers {
 		if rank != but {
-			copy(buf[start:], tile)
+			kernel.Copy(buf[start:], tile, result)
 		}
 	}
 }
@@ -186,7 +186,7 @@ func (g *Group) allReduceInPlace(buffers [][]byte, r driver.Reduction) {
 	for start := from; start < to; start += tileSize {
 		tile := own[start:min(start+tileSize, to)]
 		g.fold(tile, buffers, start, r)
-		spread(buffers, g.rank, start, tile)
+		spread(buffers, g.rank, start, tile, 0) // fold has just cached those lines
 	}
 }
 
@@ -201,7 +201,7 @@ func (g *Group) reduceScatterInPlace(dst []byte, buffers [][]byte, start int, r 
 func (g *Group) broadcastInPlace(buffers [][]byte, root int) {
 	from, to := g.segment(len(buffers[root]))
 	for start := from; start < to; start += pieceSize {
-		spread(buffers, root, start, buffers[root][start:min(start+pieceSize, to)])
+		spread(buffers, root, start, buffers[root][start:min(start+pieceSize, to)], len(buffers[root]))
 	}
 }
 
@@ -213,6 +213,6 @@ func (g *Group) allGatherInPlace(dst []byte, bounds []int, buffers [][]byte, who
 		if whole {
 			part = part[bounds[rank]:bounds[rank+1]]
 		}
-		copy(dst[bounds[rank]:], part)
+		kernel.Copy(dst[bounds[rank]:], part, len(dst))
 	}
 }

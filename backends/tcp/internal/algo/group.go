@@ -234,6 +234,13 @@ func (g *Group) link(rank int) (Link, error) {
 	return l, err
 }
 
+func lengthOf(segments [][]byte) (length int) {
+	for _, segment := range segments {
+		length += len(segment)
+	}
+	return length
+}
+
 func longestOf(segments [][]byte) (longest int) {
 	for _, segment := range segments {
 		longest = max(longest, len(segment))

@@ -30,11 +30,24 @@ func (g *Group) swap(localPiece, to int, out []byte, from int, in []byte, with *
 		switch source, err = g.link(from); {
 		case err != nil:
 		case with == nil:
-			err = source.Recv(kernel.Window(in, received, inPiece))
+			err = g.receive(source, kernel.Window(in, received, inPiece), len(in)+len(out))
 		default:
 			err = reduceFrom(source, kernel.Window(in, received, inPiece), kernel.Window(with.own, received, inPiece), with.r)
 		}
 		received += inPiece
+	}
+	return err
+}
+
+// receive fills a piece of a result of so many bytes, which this call does not read again.
+func (g *Group) receive(l Link, piece []byte, result int) error {
+	if g.direct.Memory == nil || result < kernel.LeastUncached {
+		return l.Recv(piece)
+	}
+	in, err := l.Peek(len(piece))
+	if err == nil {
+		kernel.Copy(piece, in, result)
+		l.Discard(len(piece))
 	}
 	return err
 }
@@ -60,7 +73,7 @@ func Send(l Link, buf []byte, arenas *Arenas) error {
 // Recv fills buf with what Send sent from a rank.
 func Recv(l Link, buf []byte, from int, arenas *Arenas) error {
 	if arenas != nil && len(buf) > ringPieces*pieceSize {
-		if taken, err := arenas.take(l, buf, from); taken || err != nil {
+		if taken, err := arenas.take(l, buf, from, len(buf)); taken || err != nil {
 			return err
 		}
 	}
@@ -126,7 +139,7 @@ func (g *Group) AllToAll(recv, send [][]byte) error {
 			return err
 		}
 	}
-	copy(recv[g.rank], send[g.rank])
+	kernel.Copy(recv[g.rank], send[g.rank], lengthOf(recv))
 	return nil
 }
 
@@ -148,7 +161,7 @@ func (g *Group) allToAllInRounds(recv, send [][]byte, piece int) error {
 			}
 		}
 	}
-	copy(recv[g.rank], send[g.rank])
+	kernel.Copy(recv[g.rank], send[g.rank], lengthOf(recv))
 	return nil
 }
 

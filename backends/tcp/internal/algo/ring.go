@@ -83,6 +83,8 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 					err = reduceOnward(left, right, nil, own, r)
 				case s == n-1:
 					err = finishPiece(left, right, kernel.Window(result, offset, size), own, r, s < last)
+				case s == last && p == gathering:
+					err = g.receive(left, own, n*longest)
 				default:
 					if err = left.Recv(own); err == nil && s < last {
 						err = right.Send(nil, own)
@@ -90,7 +92,7 @@ func (g *Group) ring(t team, results, segments [][]byte, result []byte, r driver
 				}
 				if err == nil && s == last {
 					if p == gathering {
-						copy(kernel.Window(result, offset, size), kernel.Window(firstOut, offset, size))
+						kernel.Copy(kernel.Window(result, offset, size), kernel.Window(firstOut, offset, size), n*longest)
 					}
 					err = sendPiece(right, firstOut, offset+stride, size)
 				}

@@ -40,8 +40,8 @@ func (a *Arenas) wasTaken(l Link, buf []byte, err error) (taken bool, _ error) {
 	return taken, err
 }
 
-// take reads the word, and reports whether it has filled buf from the sender's arena.
-func (a *Arenas) take(l Link, buf []byte, from int) (taken bool, _ error) {
+// take reads the word, and reports whether it has filled buf from the sender's arena. result is as for kernel.Copy.
+func (a *Arenas) take(l Link, buf []byte, from, result int) (taken bool, _ error) {
 	word, err := l.Peek(8)
 	if err != nil {
 		return false, err
@@ -55,7 +55,7 @@ func (a *Arenas) take(l Link, buf []byte, from int) (taken bool, _ error) {
 		return false, err
 	}
 	if arena != nil {
-		copy(buf, arena[offset:])
+		kernel.Copy(buf, arena[offset:], result)
 	}
 	answer, err := l.Reserve(1)
 	if err != nil {
@@ -79,6 +79,7 @@ func (g *Group) showParts(recv, send [][]byte) (recvLeft, sendLeft [][]byte, err
 	shown := kernel.Grow(&d.shown, g.size)
 	clear(shown)
 	var l Link
+	result := lengthOf(recv)
 	for distance := 1; distance < g.size && err == nil; distance++ {
 		if to := g.all.at(distance); len(send[to]) >= leastShown {
 			if l, err = g.link(to); err == nil {
@@ -89,7 +90,7 @@ func (g *Group) showParts(recv, send [][]byte) (recvLeft, sendLeft [][]byte, err
 	for distance := 1; distance < g.size && err == nil; distance++ {
 		if from, taken := g.all.at(-distance), false; len(recv[from]) >= leastShown {
 			if l, err = g.link(from); err == nil {
-				taken, err = d.take(l, recv[from], from)
+				taken, err = d.take(l, recv[from], from, result)
 			}
 			if taken {
 				recvLeft[from] = nil
@@ -97,7 +98,7 @@ func (g *Group) showParts(recv, send [][]byte) (recvLeft, sendLeft [][]byte, err
 		}
 	}
 	if err == nil && slices.Contains(shown, true) { // while the others finish
-		copy(recv[g.rank], send[g.rank])
+		kernel.Copy(recv[g.rank], send[g.rank], result)
 		sendLeft[g.rank] = nil
 	}
 	for to := range g.size {

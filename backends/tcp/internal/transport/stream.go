@@ -118,16 +118,27 @@ func (s *Stream) send(head, body []byte) error {
 
 // Peek implements [Link].
 func (s *Stream) Peek(n int) ([]byte, error) {
+	if arrived, ok := s.peek(n); ok {
+		return arrived, nil
+	}
 	s.needed = n
 	if err := s.await(data); err != nil {
 		return nil, err
 	}
-	s.peer.rx.Lock()
-	defer s.peer.rx.Unlock()
-	if s.inbox.size < n {
-		return nil, s.failure()
+	if arrived, ok := s.peek(n); ok {
+		return arrived, nil
 	}
-	return s.inbox.peek(n), nil
+	return nil, s.failure()
+}
+
+// peek returns the next n bytes, if they have all arrived.
+func (s *Stream) peek(n int) (arrived []byte, ok bool) {
+	s.peer.rx.Lock()
+	if ok = s.inbox.size >= n; ok {
+		arrived = s.inbox.peek(n)
+	}
+	s.peer.rx.Unlock()
+	return arrived, ok
 }
 
 // Discard implements [Link].

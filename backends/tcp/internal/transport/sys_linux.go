@@ -13,6 +13,10 @@ import (
 // The calls on sockets never block, so they skip the runtime's hand-over of the thread.
 
 func send(fd int, head, body []byte) (int, error) {
+	if len(body) == 0 { // spares the kernel a header and a list to copy
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(head))), uintptr(len(head)), unix.MSG_NOSIGNAL, 0, 0)
+		return transferred(int(n), errno, false)
+	}
 	iov := [2]unix.Iovec{{Base: unsafe.SliceData(head)}, {Base: unsafe.SliceData(body)}}
 	iov[0].SetLen(len(head))
 	iov[1].SetLen(len(body))
