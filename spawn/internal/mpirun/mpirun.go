@@ -25,6 +25,7 @@ import (
 type Launcher struct {
 	Path    string
 	OpenMPI bool // or else Hydra
+	intel   bool // whose Hydra reads host:slots as a name
 }
 
 // Find looks up a launcher, and asks it which family it is of.
@@ -39,7 +40,7 @@ func Find(ctx context.Context, name string) (Launcher, error) {
 	cmd.WaitDelay = time.Second
 	about, err := cmd.CombinedOutput()
 	if openMPI, known := env.IsOpenMPI(string(about)); known {
-		return Launcher{path, openMPI}, nil
+		return Launcher{path, openMPI, strings.Contains(string(about), "Intel(R) MPI")}, nil
 	}
 	return Launcher{}, errors.Join(fmt.Errorf("%s is neither Open MPI's nor MPICH's: to --version it says %.200q", path, about), err)
 }
@@ -114,7 +115,11 @@ func (m Launcher) CommandLine(j Job) (args []string, err error) {
 		if strings.Contains(h.Name, ":") {
 			return nil, fmt.Errorf("mpirun takes no IPv6 address such as %s: give the host's name", h.Name)
 		}
-		slots, size = append(slots, fmt.Sprint(h.Name, ":", h.Slots)), size+h.Slots
+		if size += h.Slots; m.intel {
+			slots = append(slots, slices.Repeat([]string{h.Name}, h.Slots)...)
+		} else {
+			slots = append(slots, fmt.Sprint(h.Name, ":", h.Slots))
+		}
 	}
 	for name := range j.Env {
 		if variableName.MatchString(name) && j.Forward(name) {
@@ -136,6 +141,9 @@ func (m Launcher) CommandLine(j Job) (args []string, err error) {
 		args, j.Command = openMPIArgs(j, strings.Join(slots, ","), names), append([]string{"/bin/sh", "-c", script}, j.Command...)
 	default:
 		args, err = hydraArgs(j, strings.Join(slots, ","), names, size)
+	}
+	if m.intel {
+		args = append(args, "-ppn", "1") // one rank for each time that a host is named
 	}
 	return slices.Concat([]string{m.Path}, args, j.BindingArgs, j.Args, []string{"-np", strconv.Itoa(size)}, j.Command), err
 }
