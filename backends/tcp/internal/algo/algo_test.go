@@ -520,3 +520,34 @@ func TestCosts(t *testing.T) {
 		}
 	}
 }
+
+// The inputs lie in arenas or outside them, and the parts start within cache lines.
+func TestResultsTooLongForTheCaches(t *testing.T) {
+	const n, part = 3, kernel.LeastUncached/3 + 1001
+	inputs, source := make([][]byte, n), rand.NewChaCha8([32]byte{})
+	for rank := range inputs {
+		inputs[rank] = make([]byte, n*part)
+		_, _ = source.Read(inputs[rank])
+	}
+	partsFor := func(rank int) (parts []byte) {
+		for _, input := range inputs {
+			parts = append(parts, input[rank*part:][:part]...)
+		}
+		return parts
+	}
+	for _, inArena := range []bool{false, true} {
+		net := newNetwork(make([]string, n), n*part)
+		require.NoError(t, net.run(func(g *Group) error {
+			dst, src, bounds := make([]byte, n*part), net.arenas[g.rank], []int(nil)
+			if !inArena {
+				src = make([]byte, n*part)
+			}
+			copy(src, inputs[g.rank])
+			return errors.Join(
+				same(g.CheckedAllGather(7, dst, src[part:2*part], kernel.EqualBounds(&bounds, n, part)), dst, partsFor(1)),
+				same(g.CheckedAllToAll(7, dst, src), dst, partsFor(g.rank)),
+				same(g.CheckedBroadcast(7, src, 1), src, inputs[1]),
+			)
+		}), "in arenas: %v", inArena)
+	}
+}
