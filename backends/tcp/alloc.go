@@ -60,8 +60,10 @@ func (a arenas) Map(rank, size int) ([]byte, error) {
 	err := a.waiter.Await(func() bool { return len(done) > 0 })
 	cancel()
 	failure := <-done
-	shm.Unmap(a.mapped[rank])
-	a.mapped[rank] = memory
+	if memory != nil {
+		shm.Unmap(a.mapped[rank])
+		a.mapped[rank] = memory
+	}
 	if err == nil && failure != nil && !hungUp(failure) {
 		c.job.warnNoSharedMemory(failure)
 	}

@@ -551,3 +551,19 @@ func TestResultsTooLongForTheCaches(t *testing.T) {
 		}), "in arenas: %v", inArena)
 	}
 }
+
+func TestAMappingOutlivesTheFailureToExtendIt(t *testing.T) {
+	const part = 64 << 10
+	net := newNetwork(make([]string, 2), extentFor(1)+2*part)
+	net.mostMapped = extentFor(1)
+	require.NoError(t, net.run(func(g *Group) error {
+		near, far, dst := net.arenas[g.rank][:2*part], net.arenas[g.rank][extentFor(1):], make([]byte, 2*part)
+		near[0], far[0], far[part] = 1, 5, 5
+		want := func(x byte) []byte { return append([]byte{x}, make([]byte, 2*part-1)...) }
+		return errors.Join(
+			same(g.AllReduce(7, near, near, byteSum), near, want(2)),
+			same(g.CheckedAllToAll(7, dst, far), dst, far),
+			same(g.AllReduce(7, near, near, byteSum), near, want(4)),
+		)
+	}))
+}

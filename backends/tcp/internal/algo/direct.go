@@ -20,8 +20,8 @@ type Memory interface {
 	Reclaim(buf []byte, failed bool)
 
 	// Map returns the first size bytes of another rank's arena, in place of any
-	// earlier result for that rank. It returns nil if that cannot be had, and an
-	// error only if the collective must end.
+	// earlier result for that rank. If that cannot be had it returns nil, and the
+	// earlier result stays. It returns an error only if the collective must end.
 	Map(rank, size int) ([]byte, error)
 }
 
@@ -31,20 +31,25 @@ const leastDirect = 16 << 10
 // Arenas is one caller's view of its host's arenas.
 type Arenas struct {
 	Memory
-	mapped map[int][]byte // by rank; nil for an arena that cannot be mapped
+	mapped map[int][]byte // by rank
+	stuck  map[int]bool   // the ranks of whose arenas no more can be mapped
 }
 
 // view returns a rank's arena up to at least end, or nil if that cannot be had.
-func (a *Arenas) view(rank, end int) (arena []byte, err error) {
-	arena, tried := a.mapped[rank]
-	if len(arena) >= end || tried && arena == nil {
-		return arena, nil
+func (a *Arenas) view(rank, end int) ([]byte, error) {
+	switch {
+	case len(a.mapped[rank]) >= end:
+		return a.mapped[rank], nil
+	case a.stuck[rank]:
+		return nil, nil
+	case a.mapped == nil:
+		a.mapped, a.stuck = make(map[int][]byte), make(map[int]bool)
 	}
-	if a.mapped == nil {
-		a.mapped = make(map[int][]byte)
+	arena, err := a.Map(rank, extentFor(end))
+	if a.stuck[rank] = arena == nil; arena != nil {
+		a.mapped[rank] = arena
 	}
-	a.mapped[rank], err = a.Map(rank, extentFor(end))
-	return a.mapped[rank], err
+	return arena, err
 }
 
 func extentFor(end int) int { return max(64<<20, 1<<bits.Len(uint(end-1))) }

@@ -7,11 +7,14 @@ import (
 	"time"
 
 	"github.com/kolo-go/kolo/groups"
+	"github.com/kolo-go/kolo/internal/kernel"
 )
 
 // network is the least that a Link promises: Window messages, counting the one
 // being read. It counts what each rank does.
 type network struct {
+	mostMapped int // if not 0, longer mappings fail
+
 	hosts   []string
 	mu      sync.Mutex // guards pipes and costs
 	pipes   map[route]*pipe
@@ -226,9 +229,9 @@ func (m testMemory) Lend(buf []byte, _ bool) (int, bool) {
 
 func (testMemory) Reclaim([]byte, bool) {}
 
-func (m testMemory) Map(rank, _ int) ([]byte, error) {
-	if m.rank == m.net.noMap {
+func (m testMemory) Map(rank, size int) ([]byte, error) {
+	if m.rank == m.net.noMap || m.net.mostMapped > 0 && size > m.net.mostMapped {
 		return nil, nil
 	}
-	return m.net.arenas[rank], nil
+	return kernel.Window(m.net.arenas[rank], 0, size), nil
 }
