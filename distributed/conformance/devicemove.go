@@ -148,6 +148,16 @@ func checkDeviceMessages(r *rank) {
 	}
 	sent()
 	reduced()
+
+	r.step("a ring of messages on the device that one goroutine starts")
+	out, freeOut := float32s.upload(r, float32s.noise(r, 7, r.me, 0))
+	in, freeIn := float32s.upload(r, make([]float32, 7))
+	sending, receiving := distributed.SendBufferAsync(r.ctx, r.m, out, next), distributed.RecvBufferAsync(r.ctx, r.m, in, previous)
+	r.ok(sending.Wait(r.ctx))
+	r.ok(receiving.Wait(r.ctx))
+	identical(r, "a message", float32s.download(r, in), float32s.noise(r, 7, previous, 0))
+	freeOut()
+	freeIn()
 }
 
 func checkDeviceMismatch(r *rank) {
