@@ -38,6 +38,7 @@
 // # Arithmetic
 //
 // A reduction is Horovod's: prescale, combine in the element type, postscale.
+// But 16-bit floats are summed in float32, and an average never overflows.
 // All ranks get the same bits, and the same again from the same call on the
 // same layout. See [Op] and [Manual].
 package distributed
