@@ -55,10 +55,9 @@ func (g *Group) receive(l Link, piece []byte, result int) error {
 // ringPieces is how many pieces a link within a host holds. The receiver copies while the sender does, and need not be there.
 const ringPieces = Window + 2
 
-// Send sends buf over a link, for Recv to take. arenas is nil for a stream. A message is shown
-// only if it is too long for the link to hold, since its sender has to wait for the receiver anyway.
+// Send sends buf over a link, for Recv to take. arenas is nil for a stream.
 func Send(l Link, buf []byte, arenas *Arenas) error {
-	if arenas != nil && len(buf) > ringPieces*pieceSize {
+	if arenas.showsMessage(len(buf)) {
 		shown, err := arenas.show(l, buf)
 		if shown {
 			shown, err = arenas.wasTaken(l, buf, err)
@@ -72,7 +71,7 @@ func Send(l Link, buf []byte, arenas *Arenas) error {
 
 // Recv fills buf with what Send sent from a rank.
 func Recv(l Link, buf []byte, from int, arenas *Arenas) error {
-	if arenas != nil && len(buf) > ringPieces*pieceSize {
+	if arenas.showsMessage(len(buf)) {
 		if taken, err := arenas.take(l, buf, from, len(buf)); taken || err != nil {
 			return err
 		}
@@ -110,7 +109,7 @@ func allPairsPiece(ranks int) int {
 // all leave at once, so that none waits for another, and the rest one distance at a time.
 func (g *Group) AllToAll(recv, send [][]byte) error {
 	const short = 8 << 10
-	if g.direct.Memory != nil && max(longestOf(send), longestOf(recv)) >= leastShown {
+	if g.direct.Memory != nil && max(longestOf(send), longestOf(recv)) >= leastDirect {
 		var err error
 		if recv, send, err = g.showParts(recv, send); err != nil {
 			return err

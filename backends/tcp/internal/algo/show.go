@@ -11,8 +11,9 @@ import (
 // its data in its arena, or 0. The receiver of an offset copies the data from there if it can, and answers
 // with a byte that says whether it has. What it has not taken follows on the link.
 
-// leastShown is the length from which an alltoall's part is shown.
-const leastShown = leastDirect
+// showsMessage reports whether a message of n bytes begins so, which both ends must judge alike. It does
+// only if it is too long for the link to hold, since its sender has to wait for the receiver anyway. a is nil for a stream.
+func (a *Arenas) showsMessage(n int) bool { return a != nil && n > ringPieces*pieceSize }
 
 // show sends that word, and reports whether buf is on loan. If so wasTaken must follow, also after an error.
 func (a *Arenas) show(l Link, buf []byte) (shown bool, _ error) {
@@ -81,14 +82,14 @@ func (g *Group) showParts(recv, send [][]byte) (recvLeft, sendLeft [][]byte, err
 	var l Link
 	result := lengthOf(recv)
 	for distance := 1; distance < g.size && err == nil; distance++ {
-		if to := g.all.at(distance); len(send[to]) >= leastShown {
+		if to := g.all.at(distance); len(send[to]) >= leastDirect {
 			if l, err = g.link(to); err == nil {
 				shown[to], err = d.show(l, send[to])
 			}
 		}
 	}
 	for distance := 1; distance < g.size && err == nil; distance++ {
-		if from, taken := g.all.at(-distance), false; len(recv[from]) >= leastShown {
+		if from, taken := g.all.at(-distance), false; len(recv[from]) >= leastDirect {
 			if l, err = g.link(from); err == nil {
 				taken, err = d.take(l, recv[from], from, result)
 			}

@@ -246,10 +246,7 @@ func (g *Group) halveWidened(t team, held int, dst, sums []byte, r driver.Reduct
 
 // reduceScatterWide sets dst to the wide sum of this rank's segment.
 func (g *Group) reduceScatterWide(dst []byte, segments [][]byte, r driver.Reduction) error {
-	total, longest := 0, 0
-	for _, segment := range segments {
-		total, longest = total+len(segment), max(longest, len(segment))
-	}
+	total, longest := lengthOf(segments), longestOf(segments)
 	// The raw parts of a segment all come through its owner's network link, which
 	// is slower than a widened ring if that segment is most of the vector.
 	if g.sumsRaw() && (g.oneHost() || (g.size-1)*longest <= 2*total) {

@@ -33,7 +33,7 @@ func (p *parser) inherit(id, variable, text string) error {
 // hasCoordinator reports whether the ranks join a coordinator's job, so that the launchers need not meet.
 func (p *parser) hasCoordinator() bool {
 	for _, v := range slices.Backward(p.assigned) {
-		if addr, found := strings.CutPrefix(v, "KOLO_COORDINATOR="); found {
+		if addr, found := strings.CutPrefix(v, env.CoordinatorVar+"="); found {
 			return strings.TrimSpace(addr) != ""
 		}
 	}
