@@ -260,9 +260,11 @@ func testNoAllocation(t *testing.T) {
 			require.NoError(t, err)
 			require.Zero(t, allocations, "%d elements", n)
 
-			// A long message for a receiver that is late goes as a copy, so the sender gives it ever more time.
-			for lead, seenNone, allHave := time.Millisecond, false, false; !allHave; lead += lead / 4 {
-				require.Less(t, lead, 200*time.Millisecond, "each message of %d elements allocates", n)
+			// A long message goes as a copy if its receiver has not come yet, or has waited so long that it sleeps.
+			// So the sender is a little behind, and tries until the scheduler lets the receiver answer in time.
+			const lead = time.Millisecond
+			for try, seenNone, allHave := 0, false, false; !allHave; try++ {
+				require.Less(t, try, 500, "each message of %d elements allocates", n)
 				allocations = testing.AllocsPerRun(1, func() {
 					if m.Rank() == 0 {
 						time.Sleep(lead)
